@@ -1,0 +1,212 @@
+//! The command line. Help comes from these same definitions.
+
+mod start;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+pub(crate) use self::start::{RuleArgs, RunArgs, StartArgs};
+
+/// Runs background work as sandboxed WebAssembly plugins
+#[derive(Parser)]
+#[command(
+    name = "bghost",
+    version,
+    after_help = "\
+Examples:
+  bghost run --allow 'Read(./src)' summary.wasm src
+  bghost wait $(bghost run -b --allow 'Read(.)' summary.wasm)"
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+pub(crate) struct Global {
+    /// Report in JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Where relative rules start [default: the git work tree, else the current folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
+    /// Use the session of this name, not the workspace's own
+    #[arg(long, global = true, value_name = "NAME", env = "BGHOST_SESSION", value_parser = session_name)]
+    pub(crate) session: Option<String>,
+}
+
+// Deferred, so that a start pays for one command's options and not for all.
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub(crate) enum Command {
+    /// Run a plugin, or any WASI program
+    #[command(after_help = "\
+A plugin starts with no files, no variables and no network. Options come before it.
+
+Examples:
+  bghost run --allow 'Read(./logs)' summary.wasm logs
+  bghost run -b --timeout 10m --allow 'Edit(./out)' convert.wasm out")]
+    Run(RunArgs),
+    /// List the session's tasks, or show one
+    #[command(after_help = "Example:\n  bghost tasks --json k3x")]
+    Tasks {
+        /// A task's ID, or the start of one
+        id: Option<String>,
+    },
+    /// Wait for tasks to end, and exit as the first unsuccessful one did
+    #[command(after_help = "Example:\n  bghost wait k3x m7q")]
+    Wait {
+        /// The tasks' IDs
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Stop tasks, with all that they started
+    #[command(after_help = "Example:\n  bghost stop k3x")]
+    Stop(Selection),
+    /// Print a task's output
+    #[command(after_help = "Example:\n  bghost logs -f k3x")]
+    Logs {
+        /// Go on until the task ends
+        #[arg(short, long)]
+        follow: bool,
+        /// The task's ID
+        id: String,
+    },
+    /// Watch a task, and send it what you type
+    #[command(
+        after_help = "Ctrl+B leaves the task running. Ctrl+C stops it.\n\nExample:\n  bghost attach k3x"
+    )]
+    Attach {
+        /// The task's ID
+        id: String,
+    },
+    /// Send a task a message, or a line of input if it was started with --stdin
+    #[command(after_help = "Example:\n  bghost send k3x 'skip the slow tests'")]
+    Send {
+        /// End the task's input afterwards
+        #[arg(long)]
+        eof: bool,
+        /// The task's ID
+        id: String,
+        /// What to send
+        #[arg(required_unless_present = "eof", allow_hyphen_values = true)]
+        text: Option<String>,
+    },
+    /// Run a task again under a new ID, in the background unless told otherwise
+    #[command(after_help = "\
+--all takes each task that failed, was stopped or was lost, and has not been run again.
+
+Examples:
+  bghost respawn --foreground k3x
+  bghost respawn --allow 'Read(./data)' k3x")]
+    Respawn {
+        #[command(flatten)]
+        which: Selection,
+        #[command(flatten)]
+        start: StartArgs,
+    },
+    /// Forget tasks that have ended, and delete their output
+    #[command(after_help = "Example:\n  bghost rm k3x")]
+    Rm(Selection),
+    /// Print and acknowledge the notifications that are queued
+    #[command(after_help = "Example:\n  bghost events --wait --json")]
+    Events(EventsArgs),
+    /// Manage the host behind background tasks
+    #[command(subcommand, after_help = "Example:\n  bghost session start --jobs 8")]
+    Session(SessionCommand),
+    /// Explain, show or trust the rules
+    #[command(subcommand, after_help = "Example:\n  bghost policy check 'Read(./.env)'")]
+    Policy(PolicyCommand),
+}
+
+#[derive(Args)]
+pub(crate) struct Selection {
+    /// The tasks' IDs
+    #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "ID")]
+    pub(crate) ids: Vec<String>,
+    /// Every task that this applies to
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct EventsArgs {
+    /// Wait until there is at least one
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Go on until the session ends
+    #[arg(short, long)]
+    pub(crate) follow: bool,
+    /// How to print them; xml is for a model's context
+    #[arg(long, value_enum, conflicts_with = "json")]
+    pub(crate) format: Option<Format>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Xml,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SessionCommand {
+    /// Start the session, which otherwise starts when it is needed
+    #[command(after_help = "Example:\n  bghost session start --jobs 8")]
+    Start {
+        /// The background jobs that run at once [default: CPUs - 2, from 4 to 16]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        jobs: Option<u32>,
+    },
+    /// Say whether the session runs, and what it holds
+    #[command(after_help = "Example:\n  bghost session status --json")]
+    Status,
+    /// End every task, and the session
+    #[command(after_help = "Example:\n  bghost session stop")]
+    Stop,
+    /// Print the session's journal: every start, decision and end
+    #[command(after_help = "Example:\n  bghost session logs --json")]
+    Logs,
+    /// Be the session. The other commands run this
+    #[command(hide = true)]
+    Host,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PolicyCommand {
+    /// Explain what would happen to a request; exit 0 only if it is allowed
+    #[command(after_help = "Example:\n  bghost policy check --policy ci.toml 'Edit(./target/out)'")]
+    Check {
+        #[command(flatten)]
+        rules: RuleArgs,
+        /// The request, written like a rule
+        request: String,
+    },
+    /// Print the merged policy, with where each rule comes from
+    #[command(after_help = "Example:\n  bghost policy show --policy ci.toml")]
+    Show(RuleArgs),
+    /// Let the workspace's bghost.toml add rights, as it stands now
+    #[command(after_help = "Example:\n  bghost policy trust")]
+    Trust {
+        /// Forget the trusted copy
+        #[arg(long)]
+        revoke: bool,
+    },
+}
+
+impl Command {
+    pub(crate) fn is_session_host(&self) -> bool {
+        matches!(self, Command::Session(SessionCommand::Host))
+    }
+}
+
+/// It becomes a folder's name.
+fn session_name(name: &str) -> Result<String, &'static str> {
+    let fits =
+        name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    fits.then(|| name.to_owned()).ok_or("a session's name has up to 64 letters, digits, -, _ and .")
+}

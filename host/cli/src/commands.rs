@@ -1,0 +1,32 @@
+//! One function for each command. Each returns the code to exit with.
+
+mod events;
+mod policy;
+mod session;
+mod start;
+mod tasks;
+
+use crate::args::{Cli, Command};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::foreground;
+
+pub(crate) async fn run(cli: Cli) -> Result<u8> {
+    let context = &Context::new(cli.global)?;
+    match cli.command {
+        Command::Run(args) => start::run(context, args.into_spec(context)?).await,
+        Command::Respawn { which, start } => {
+            start::respawn(context, which, start.into_spec(context)?).await
+        }
+        Command::Tasks { id } => tasks::list(context, id).await,
+        Command::Wait { ids } => tasks::wait(context, ids).await,
+        Command::Stop(which) => tasks::stop(context, which).await,
+        Command::Logs { follow, id } => tasks::logs(context, &id, follow).await,
+        Command::Attach { id } => foreground::attach(context, &id).await,
+        Command::Send { eof, id, text } => tasks::send(context, &id, text, eof).await,
+        Command::Rm(which) => tasks::remove(context, which).await,
+        Command::Events(args) => events::print(context, args).await,
+        Command::Session(command) => session::run(context, command).await,
+        Command::Policy(command) => policy::run(context, command),
+    }
+}

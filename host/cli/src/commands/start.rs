@@ -1,0 +1,110 @@
+//! Commands that start tasks, and the choice of where each runs.
+
+use std::{env, path};
+
+use bghost::{PolicyFile, Record, Status, TaskSpec};
+use serde_json::{Value, json};
+
+use crate::args::Selection;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::foreground::{self, Signals, Terminal};
+use crate::rpc::CallerParams;
+use crate::session::Client;
+use crate::show;
+
+/// A task runs in the session if it is in the background, or on a terminal, where it may be moved
+/// there. Otherwise it runs in this process, and needs no writable home.
+pub(super) async fn run(context: &Context, mut spec: TaskSpec) -> Result<u8> {
+    let (host, signals) = (context.host()?, &mut Signals::new()?);
+    let background = host.runs_in_background(&spec).await?;
+    spec.background = Some(background);
+    // Only the session knows who else holds a lock.
+    let needs_session = background || spec.lock.is_some();
+    if !needs_session && !Terminal::is_available() {
+        return foreground::run_here(context, host, spec, signals).await;
+    }
+    // Compiled here, where the progress can be shown and the session is not kept busy.
+    signals.unless_raised(host.prepare(&spec)).await??;
+    let client = match Client::start(context).await {
+        Ok(client) => client,
+        Err(failure) if !needs_session => {
+            show::note(&format!("running without questions or Ctrl+B: {}", failure.message));
+            return foreground::run_here(context, host, spec, signals).await;
+        }
+        Err(failure) => return Err(failure),
+    };
+    start(context, &client, "task/start", params(&spec)?, signals).await
+}
+
+pub(super) async fn respawn(
+    context: &Context,
+    which: Selection,
+    mut changes: TaskSpec,
+) -> Result<u8> {
+    let client = Client::start(context).await?;
+    let mut ids = which.ids;
+    if which.all {
+        let is_due = |task: &Record| {
+            matches!(task.status, Status::Failed | Status::Stopped)
+                && task.parent.is_none()
+                && task.respawned_as.is_none()
+        };
+        ids = client
+            .list()
+            .await?
+            .iter()
+            .filter(|task| is_due(task))
+            .map(|task| task.id.to_string())
+            .collect();
+        if ids.is_empty() {
+            show::note("no task has failed or been stopped; name one to run it again");
+        }
+    }
+    // The task keeps its own folder, so a relative policy would be looked for in the wrong place.
+    (changes.cwd, changes.workspace) = (None, None);
+    for file in &mut changes.policies {
+        if let PolicyFile::Path(relative) = file {
+            *relative = path::absolute(&relative)?;
+        }
+    }
+    changes.background.get_or_insert(true);
+    let (mut first_failure, signals) = (0, &mut Signals::new()?);
+    for id in ids {
+        let mut params = params(&changes)?;
+        params["id"] = json!(id);
+        let code = start(context, &client, "task/respawn", params, signals)
+            .await
+            .unwrap_or_else(Failure::report);
+        first_failure = if first_failure == 0 { code } else { first_failure };
+    }
+    Ok(first_failure)
+}
+
+fn params(spec: &TaskSpec) -> Result<Value> {
+    serde_json::to_value(spec)
+        .map_err(|error| Failure::new(format!("cannot tell the session: {error}")))
+}
+
+async fn start(
+    context: &Context,
+    client: &Client,
+    method: &str,
+    mut params: Value,
+    signals: &mut Signals,
+) -> Result<u8> {
+    let background = params["background"] == true;
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    let variables = Some(env::vars_os().filter_map(text).collect());
+    let console = (!background).then(foreground::terminals);
+    let prompts = Some(!background && Terminal::is_available());
+    params["caller"] = json!(CallerParams { variables, console, prompts });
+    if !background {
+        return foreground::run_in_session(context, client, method, params, signals).await;
+    }
+    let record: Record = signals.unless_raised(client.call(method, params)).await??;
+    show::started(&record, context.json)?;
+    Ok(0)
+}

@@ -1,0 +1,195 @@
+//! Making a host, and sizing it to the machine.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, path, thread};
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use tokio::runtime::Handle;
+
+use super::{Host, Owner, Shared};
+use crate::plugin::{OnCompile, Plugins};
+use crate::policy::Policy;
+use crate::table::Table;
+use crate::wasm::Engines;
+use crate::{Compiling, Error, Home, Result, TaskId, home};
+
+/// The tasks that may run at once when they are not pooled.
+const UNPOOLED_CAPACITY: usize = 4_000;
+/// The memory maps that a pooled instance takes, and those kept back for the host itself.
+const MAPS_PER_TASK: usize = 6;
+const MAPS_RESERVED: usize = 4_000;
+
+/// Makes a [`Host`].
+#[derive(Default)]
+pub struct HostBuilder {
+    policy: Policy,
+    home: Option<Home>,
+    workspace: Option<PathBuf>,
+    session: Option<PathBuf>,
+    slots: Option<usize>,
+    pool: Option<usize>,
+    runtime: Option<Handle>,
+    on_compile: Option<OnCompile>,
+}
+
+impl HostBuilder {
+    /// The rules for every task. The default allows nothing, since only the embedder knows what
+    /// its user would permit.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Uses a user's folders: their policies and remembered answers count, together with the
+    /// machine's policy and the workspace's, and compiled code is cached. By default the host
+    /// reads none of these, so that an embedder's policy is the whole policy.
+    pub fn home(mut self, home: Home) -> Self {
+        self.home = Some(home);
+        self
+    }
+
+    /// Where tasks run and relative rules start, unless a task says otherwise. The default is the
+    /// current folder.
+    pub fn workspace(mut self, workspace: impl Into<PathBuf>) -> Self {
+        self.workspace = Some(workspace.into());
+        self
+    }
+
+    /// Keeps a journal and the output files in `folder`, and recovers what a host before left
+    /// there. Only one host may use a folder at a time. By default there is no journal, and output
+    /// goes to a temporary folder that is deleted with the host.
+    pub fn session(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.session = Some(folder.into());
+        self
+    }
+
+    /// The background jobs that run at once. The default is the policy's `jobs`, else two fewer
+    /// than the machine has CPUs, but from 4 to 16.
+    pub fn slots(mut self, slots: usize) -> Self {
+        self.slots = Some(slots);
+        self
+    }
+
+    /// Keeps memory ready for `tasks` instances, which makes each start several times faster, and
+    /// lets no more than that many run at once. It is off by default, because setting it up costs
+    /// more than a few starts save. Where the address space is limited the host does without.
+    pub fn pool(mut self, tasks: usize) -> Self {
+        self.pool = Some(tasks);
+        self
+    }
+
+    /// Where guests run. The default is the runtime that calls [`Self::build`]. A busy guest holds
+    /// a thread for 2 ms at a time, so give them their own if yours must always answer at once.
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Calls `show` when a plugin has to be compiled, and drops what it returns when that is done.
+    pub fn on_compile<G: Send + 'static>(
+        mut self,
+        show: impl Fn(&Compiling) -> G + Send + Sync + 'static,
+    ) -> Self {
+        self.on_compile = Some(Box::new(move |compiling| Box::new(show(compiling))));
+        self
+    }
+
+    /// Makes the host.
+    pub fn build(self) -> Result<Host> {
+        let no_runtime = |_| Error::Invalid("a host must be built inside a tokio runtime".into());
+        let runtime = self.runtime.map_or_else(|| Handle::try_current().map_err(no_runtime), Ok)?;
+        let workspace = self.workspace.unwrap_or_else(|| ".".into());
+        let workspace =
+            fs::canonicalize(&workspace).map_err(Error::io("use the workspace", &workspace))?;
+
+        let pool =
+            self.pool.map(|tasks| tasks.min(room_in_maps()).min(room_in_descriptors()).max(1));
+        let engines = Engines::new(pool);
+        let capacity = match pool {
+            Some(pool) if engines.is_pooled() => pool,
+            _ => UNPOOLED_CAPACITY.min(room_in_descriptors()),
+        };
+        let mut table = Table::new(default_slots(), capacity);
+        self.slots.inspect(|slots| table.set_slots(*slots));
+
+        let mut private = Vec::new();
+        private.extend(
+            self.home.iter().flat_map(|h| [h.config.clone(), h.cache.clone(), h.state.clone()]),
+        );
+        let outputs = match &self.session {
+            Some(folder) => {
+                let folder = path::absolute(folder).map_err(Error::io("use", folder))?;
+                Home::make_private(&folder.join("output"))?;
+                table.recover(&folder)?;
+                private.push(folder.clone());
+                OutputFolder { path: folder.join("output"), temporary: None }
+            }
+            None => {
+                let path = env::temp_dir().join(format!("bghost-{}", TaskId::random()));
+                private.push(path.clone());
+                OutputFolder { path, temporary: Some(Mutex::new(false)) }
+            }
+        };
+        let cache = self.home.as_ref().map(|home| home.cache.as_path());
+        Ok(Host(Arc::new(Owner(Arc::new(Shared {
+            table: Mutex::new(table),
+            plugins: Plugins::new(engines, cache, self.on_compile),
+            keeps_journal: self.session.is_some(),
+            runtime,
+            policy: self.policy,
+            home: self.home,
+            workspace,
+            user_home: home::user_home(),
+            private: private.into(),
+            outputs,
+        })))))
+    }
+}
+
+fn default_slots() -> usize {
+    thread::available_parallelism().map_or(0, |cpus| cpus.get().saturating_sub(2)).clamp(4, 16)
+}
+
+/// Each task may hold an output file open. The rest is for what guests open, and for clients.
+fn room_in_descriptors() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    (limit.saturating_sub(64) / 3 * 2).max(2)
+}
+
+fn room_in_maps() -> usize {
+    let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+    let limit: usize = limit.and_then(|text| text.trim().parse().ok()).unwrap_or(65_530);
+    limit.saturating_sub(MAPS_RESERVED) / MAPS_PER_TASK
+}
+
+/// Where output files go.
+pub(super) struct OutputFolder {
+    path: PathBuf,
+    /// For a temporary folder, whether it has been made. Most foreground runs never need it.
+    temporary: Option<Mutex<bool>>,
+}
+
+impl OutputFolder {
+    pub(super) fn get(&self) -> Result<&Path> {
+        if let Some(mut made) = self.temporary.as_ref().map(Mutex::lock).filter(|made| !**made) {
+            DirBuilder::new()
+                .mode(0o700)
+                .create(&self.path)
+                .map_err(Error::io("make", &self.path))?;
+            *made = true;
+        }
+        Ok(&self.path)
+    }
+}
+
+impl Drop for OutputFolder {
+    fn drop(&mut self) {
+        if self.temporary.as_mut().is_some_and(|made| *made.get_mut()) {
+            fs::remove_dir_all(&self.path).ok();
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Runs background work as sandboxed WebAssembly plugins.
+//!
+//! A [`Host`] runs tasks. Whatever runs has one [`TaskId`] in one table, stops with
+//! [`Host::stop`], and reports through one queue of [`Notifications`].
+//!
+//! ```no_run
+//! use bghost::policy::Policy;
+//! use bghost::{Host, TaskSpec};
+//!
+//! # async fn example() -> Result<(), bghost::Error> {
+//! let rules = r#"permissions.allow = ["Plugin", "Read(./src)"]"#;
+//! let host = Host::builder().policy(Policy::parse("my policy", rules)?).build()?;
+//! let mut queue = host.notifications();
+//! host.start(TaskSpec::plugin("summary.wasm").args(["src"]).background()).await?;
+//! if let Some(notification) = queue.next().await {
+//!     println!("{notification:?}");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod config;
+mod error;
+mod gate;
+mod home;
+mod host;
+mod journal;
+mod notification;
+mod output;
+mod plugin;
+mod streams;
+mod table;
+mod task;
+mod wasm;
+mod watched;
+
+pub use bghost_policy as policy;
+
+pub use config::{PolicyFile, workspace_of};
+pub use error::{Error, Result};
+pub use gate::{Answer, Asker, Question};
+pub use home::Home;
+pub use host::{Caller, Host, HostBuilder, Notifications, Started, Summary};
+pub use journal::JOURNAL_FILE;
+pub use notification::{News, Notification};
+pub use output::OutputReader;
+pub use plugin::Compiling;
+pub use streams::{Console, Stream, Terminals};
+pub use task::{Cause, Kind, Preopen, Progress, Record, Status, TaskId, TaskSpec};

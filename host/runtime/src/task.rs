@@ -1,0 +1,137 @@
+//! A task that has not ended yet.
+
+mod drive;
+mod id;
+mod record;
+mod spec;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use tokio::time::Instant;
+
+pub(crate) use self::drive::drive;
+pub use self::id::TaskId;
+pub(crate) use self::record::Ending;
+pub use self::record::{Cause, Kind, Progress, Record, Status};
+pub use self::spec::{Preopen, TaskSpec};
+use crate::gate::Gate;
+use crate::host::Shared;
+use crate::plugin::Plugin;
+use crate::policy::Limits;
+use crate::streams::Streams;
+use crate::watched::Watched;
+use crate::{Error, Result};
+
+const MAX_MESSAGE: usize = 64 << 10;
+const MAX_MAILBOX: usize = 256;
+
+/// A task that has not ended yet: all that its guest, its driver and the table share.
+pub(crate) struct Task {
+    pub(crate) id: TaskId,
+    pub(crate) host: Arc<Shared>,
+    pub(crate) spec: Arc<TaskSpec>,
+    /// The tasks above it, ending with its parent.
+    pub(crate) ancestors: Vec<TaskId>,
+    pub(crate) plugin: Arc<Plugin>,
+    pub(crate) surroundings: Arc<Surroundings>,
+    /// The variables that passed the gate.
+    pub(crate) variables: Variables,
+    pub(crate) limits: Limits,
+    /// When it must end at the latest: by its parent's timeout, and by its own once it runs.
+    pub(crate) inherited_deadline: Option<Instant>,
+    pub(crate) deadline: OnceLock<Instant>,
+    pub(crate) gate: Gate,
+    pub(crate) streams: Arc<Streams>,
+    pub(crate) control: Watched<Control>,
+    /// Wakes the guest when its queue of notifications may have changed.
+    pub(crate) inbox_changed: tokio::sync::Notify,
+}
+
+pub(crate) type Variables = Arc<[(String, String)]>;
+
+/// Where a task runs. Its children inherit this. The paths hold no symbolic link.
+#[derive(Debug)]
+pub(crate) struct Surroundings {
+    pub(crate) cwd: PathBuf,
+    pub(crate) preopens: Vec<Preopen>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Control {
+    /// The table has let it out of the waiting line.
+    pub(crate) admitted: bool,
+    /// Its record when it was moved to the background.
+    pub(crate) moved: Option<Arc<Record>>,
+    pub(crate) stop: Option<Cause>,
+    /// It can end itself when asked, and so gets a grace period.
+    pub(crate) heeds_stop: bool,
+    pub(crate) mailbox: VecDeque<Message>,
+    pub(crate) end: Option<Arc<Record>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Message {
+    pub(crate) sender: Option<TaskId>,
+    pub(crate) text: String,
+}
+
+impl Task {
+    pub(crate) fn parent(&self) -> Option<TaskId> {
+        self.ancestors.last().copied()
+    }
+
+    /// Asks it to stop. The first cause stands.
+    pub(crate) fn request_stop(&self, cause: Cause) {
+        self.control.update(|control| _ = control.stop.get_or_insert(cause));
+    }
+
+    pub(crate) async fn stop_requested(&self) -> Cause {
+        self.control.until(|control| control.stop).await
+    }
+
+    pub(crate) async fn ended(&self) -> Arc<Record> {
+        self.control.until(|control| control.end.clone()).await
+    }
+
+    /// Puts a message in its mailbox, or on its input if that was asked to stay open.
+    pub(crate) fn deliver(&self, sender: Option<TaskId>, text: String) -> Result<()> {
+        let id = self.id;
+        if text.len() > MAX_MESSAGE {
+            return Err(Error::Limit("a message may be 64KiB long at most".to_owned()));
+        }
+        if self.spec.stdin {
+            return self.streams.offer_input((text + "\n").into());
+        }
+        if !self.plugin.has_mailbox() {
+            return Err(Error::State(format!(
+                "task {id} reads no messages and its input is closed; start it with --stdin"
+            )));
+        }
+        self.control.update(|control| {
+            if control.mailbox.len() >= MAX_MAILBOX {
+                return Err(Error::Limit(format!("task {id} has {MAX_MAILBOX} unread messages")));
+            }
+            control.mailbox.push_back(Message { sender, text });
+            Ok(())
+        })
+    }
+
+    /// Tells the user something about the task that is no reason to end it.
+    pub(crate) fn notice(&self, text: String) {
+        if !self.streams.remark(&text) {
+            self.host.table().notice(self.id, text);
+        }
+    }
+
+    /// Takes output from the guest. A failure to keep it ends the task.
+    pub(crate) fn write(&self, stream: crate::Stream, bytes: &[u8]) -> Result<(), Ending> {
+        let cut =
+            self.streams.write(stream, bytes).map_err(|e| Ending::failure(Cause::Error, e))?;
+        if let Some(text) = cut {
+            self.notice(text);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Running a guest: one fresh store for each task.
+
+mod engine;
+mod files;
+mod guest;
+mod limits;
+mod link;
+mod network;
+mod stdio;
+mod task_api;
+mod tasks_api;
+mod trap;
+
+use std::sync::Arc;
+
+use wasmtime::{Engine, Store, UpdateDeadline};
+
+use self::bindings::bghost::plugin::types::Error as GuestError;
+pub(crate) use self::engine::{Compiled, Engines};
+use self::files::ModuleGuest;
+use self::guest::Guest;
+use self::limits::{Limited, check_result};
+use self::link::Entry;
+pub(crate) use self::link::{Code, link};
+use crate::Cause;
+use crate::policy::Limit;
+use crate::task::{Ending, Task};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        world: "executor",
+        imports: { default: async | trappable },
+        exports: { default: async },
+        with: {
+            "wasi:io/poll": wasmtime_wasi_io::bindings::wasi::io::poll,
+            "bghost:plugin/tasks.spec": crate::TaskSpec,
+        },
+    });
+}
+
+/// Runs the task's guest to its end. Dropping the future ends the guest and frees all that it held.
+pub(crate) async fn run(task: &Arc<Task>, code: Code) -> Ending {
+    let guest = std::pin::pin!(enter(task, &code));
+    match task.host.plugins.engines.ticking(guest).await {
+        Ok(ending) => ending,
+        Err(error) => trap::explain(&error, &task.limits),
+    }
+}
+
+async fn enter(task: &Arc<Task>, code: &Code) -> wasmtime::Result<Ending> {
+    match &**code {
+        Entry::Executor(pre) => {
+            let mut store = new_store(pre.engine(), task, Guest::new(task));
+            let executor = pre.instantiate_async(&mut store).await?;
+            Ok(match executor.bghost_plugin_run().call_run(&mut store, &task.spec.args).await? {
+                Ok(outcome) => {
+                    let result = outcome.result.map(check_result).transpose();
+                    let result = result.map_err(|error| Ending::failure(Cause::Budget, error))?;
+                    Ending { result, ..Ending::exit(outcome.exit_code) }
+                }
+                Err(error) => returned_error(error),
+            })
+        }
+        Entry::Command(pre) => {
+            let mut store = new_store(pre.engine(), task, Guest::new(task));
+            let command = pre.instantiate_async(&mut store).await?;
+            Ok(Ending::exit(command.wasi_cli_run().call_run(&mut store).await?.is_err().into()))
+        }
+        Entry::Module(pre) => {
+            let mut store = new_store(pre.module().engine(), task, ModuleGuest::new(task)?);
+            let instance = pre.instantiate_async(&mut store).await?;
+            instance
+                .get_typed_func::<(), ()>(&mut store, "_start")?
+                .call_async(&mut store, ())
+                .await?;
+            Ok(Ending::exit(0))
+        }
+    }
+}
+
+fn new_store<T: Limited>(engine: &Engine, task: &Task, guest: T) -> Store<T> {
+    let mut store = Store::new(engine, guest);
+    store.limiter(|guest| guest.limiter());
+    store.set_hostcall_fuel(task.limits.amount(Limit::HostCall));
+    // This also bounds the handles that a guest makes for resources of its own. It is the looser
+    // of the two counts, since a borrowed handle counts twice.
+    store.set_max_component_handles(task.limits.amount(Limit::Handles).saturating_mul(4));
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(|_| {
+        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    });
+    store
+}
+
+fn returned_error(error: GuestError) -> Ending {
+    let (cause, mut message) = match error {
+        GuestError::Denied(message) => (Cause::Denied, message),
+        GuestError::Stopped => (Cause::Error, "the plugin gave up".to_owned()),
+        GuestError::Invalid(message)
+        | GuestError::NotFound(message)
+        | GuestError::Limit(message)
+        | GuestError::Failed(message) => (Cause::Error, message),
+    };
+    limits::cut(&mut message, limits::MAX_TEXT);
+    Ending::failure(cause, message)
+}

@@ -1,0 +1,210 @@
+//! wasmtime's engines, and the clock that takes the CPU back from a busy guest.
+
+use std::future;
+use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use wasmtime::component::Component;
+use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig, WasmFeatures};
+
+use crate::plugin::Shape;
+use crate::policy::Limit;
+use crate::{Error, Result};
+
+/// How long a guest may keep a thread.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+/// The tables that one pooled task may have. Toolchains make up to three.
+const POOLED_TABLES: u32 = 4;
+
+/// Code that is compiled but not linked.
+pub(crate) enum Compiled {
+    Component(Component),
+    Module(Module),
+}
+
+impl Compiled {
+    pub(crate) fn new(engine: &Engine, shape: Shape, bytes: &[u8]) -> wasmtime::Result<Self> {
+        match shape {
+            Shape::Module => Module::from_binary(engine, bytes).map(Self::Module),
+            _ => Component::from_binary(engine, bytes).map(Self::Component),
+        }
+    }
+
+    pub(crate) fn serialize(&self) -> wasmtime::Result<Vec<u8>> {
+        match self {
+            Self::Component(component) => component.serialize(),
+            Self::Module(module) => module.serialize(),
+        }
+    }
+}
+
+/// Both engines compile alike, so they share the cache.
+pub(crate) struct Engines {
+    state: Arc<State>,
+    ticker: OnceLock<Thread>,
+}
+
+#[derive(Default)]
+struct State {
+    pooled: Option<Engine>,
+    plain: OnceLock<Engine>,
+    /// The guests that are on a thread right now.
+    running: AtomicUsize,
+    /// A guest has run since the last tick. While this is false the ticker is parked.
+    active: AtomicBool,
+}
+
+impl Engines {
+    pub(crate) fn new(pool: Option<usize>) -> Self {
+        let pooled = pool.filter(|_| !address_space_is_limited()).and_then(|tasks| {
+            let engine = Engine::new(config().allocation_strategy(pool_for(tasks as u32)));
+            engine.inspect_err(|error| tracing::warn!(%error, "running without a pool")).ok()
+        });
+        Self { state: Arc::new(State { pooled, ..State::default() }), ticker: OnceLock::new() }
+    }
+
+    pub(crate) fn is_pooled(&self) -> bool {
+        self.state.pooled.is_some()
+    }
+
+    pub(crate) fn pooled(&self) -> Option<&Engine> {
+        self.state.pooled.as_ref()
+    }
+
+    pub(crate) fn plain(&self) -> Result<&Engine> {
+        if let Some(engine) = self.state.plain.get() {
+            return Ok(engine);
+        }
+        let failed =
+            |error| Error::Plugin(format!("WebAssembly cannot run on this machine: {error}"));
+        let engine = Engine::new(&config()).map_err(failed)?;
+        Ok(self.state.plain.get_or_init(|| engine))
+    }
+
+    /// Makes every guest that is on a thread give it up now.
+    pub(crate) fn interrupt(&self) {
+        self.state.tick();
+    }
+
+    /// Runs a guest's future, with the clock ticking whenever it is on a thread.
+    pub(super) async fn ticking<T>(
+        &self,
+        mut guest: Pin<&mut impl Future<Output = wasmtime::Result<T>>>,
+    ) -> wasmtime::Result<T> {
+        let ticker = self.ticker()?;
+        future::poll_fn(|context| {
+            let _running = Running::new(&self.state);
+            if !self.state.active.swap(true, SeqCst) {
+                ticker.unpark();
+            }
+            guest.as_mut().poll(context)
+        })
+        .await
+    }
+
+    fn ticker(&self) -> std::io::Result<&Thread> {
+        if let Some(ticker) = self.ticker.get() {
+            return Ok(ticker);
+        }
+        let state = Arc::downgrade(&self.state);
+        let builder = thread::Builder::new().name("bghost-ticker".into()).stack_size(64 << 10);
+        let spawned = builder.spawn(move || tick_while_active(&state))?;
+        Ok(self.ticker.get_or_init(|| spawned.thread().clone()))
+    }
+}
+
+impl Drop for Engines {
+    fn drop(&mut self) {
+        self.ticker.get().inspect(|ticker| ticker.unpark());
+    }
+}
+
+impl State {
+    fn tick(&self) {
+        self.pooled.iter().chain(self.plain.get()).for_each(Engine::increment_epoch);
+    }
+}
+
+struct Running<'a>(&'a State);
+
+impl<'a> Running<'a> {
+    fn new(state: &'a State) -> Self {
+        state.running.fetch_add(1, SeqCst);
+        Self(state)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.running.fetch_sub(1, SeqCst);
+    }
+}
+
+fn tick_while_active(state: &Weak<State>) {
+    loop {
+        thread::sleep(TIME_SLICE);
+        let Some(state) = state.upgrade() else { return };
+        state.tick();
+        let busy = state.active.swap(false, SeqCst) || state.running.load(SeqCst) > 0;
+        drop(state);
+        if !busy {
+            thread::park();
+        }
+    }
+}
+
+/// By default each memory reserves 4 GiB of addresses, which makes bounds checks free.
+fn address_space_is_limited() -> bool {
+    getrlimit(Resource::As).current.is_some()
+}
+
+fn config() -> Config {
+    let mut config = Config::new();
+    // Less to get wrong: no supported toolchain emits these.
+    let unused = WasmFeatures::MEMORY64
+        | WasmFeatures::GC
+        | WasmFeatures::FUNCTION_REFERENCES
+        | WasmFeatures::RELAXED_SIMD;
+    config
+        .wasm_features(unused, false)
+        .epoch_interruption(true)
+        .max_wasm_stack(1 << 20)
+        .async_stack_size(2 << 20)
+        // Only native debuggers read it, and registering it slows the start of a large plugin.
+        .native_unwind_info(false)
+        .wasm_backtrace_max_frames(NonZeroUsize::new(32));
+    if address_space_is_limited() {
+        config
+            .memory_reservation(0)
+            .memory_guard_size(64 << 10)
+            .memory_reservation_for_growth(32 << 20);
+    }
+    config
+}
+
+/// Every task that fits the pool's shape is sure of a place, whatever the others take.
+fn pool_for(tasks: u32) -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(tasks)
+        .total_core_instances(u32::MAX)
+        .total_stacks(tasks)
+        .total_memories(tasks)
+        .max_memories_per_component(1)
+        .total_tables(tasks * POOLED_TABLES)
+        .max_tables_per_component(POOLED_TABLES)
+        .table_elements(Limit::TableElements.default_value().unwrap_or_default() as usize)
+        .max_core_instance_size(16 << 20)
+        .max_component_instance_size(64 << 20)
+        .max_unused_warm_slots(64)
+        // Resetting the few pages that a short task touched beats giving them back to the kernel.
+        .linear_memory_keep_resident(256 << 10)
+        .table_keep_resident(16 << 10)
+        .pagemap_scan(Enabled::Auto);
+    pool
+}

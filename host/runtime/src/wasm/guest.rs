@@ -1,0 +1,83 @@
+//! The host's side of a component.
+
+use std::sync::Arc;
+
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+use wasmtime_wasi_io::IoView;
+
+use super::files::Files;
+use super::limits::{Limited, Limiter};
+use super::network::{self, Http};
+use super::stdio::{Input, Output};
+use crate::Stream;
+use crate::policy::Limit;
+use crate::task::Task;
+
+pub(crate) struct Guest {
+    pub(super) task: Arc<Task>,
+    pub(super) table: ResourceTable,
+    pub(super) files: Files,
+    wasi: WasiCtx,
+    http: WasiHttpCtx,
+    http_hooks: Http,
+    limiter: Limiter,
+}
+
+impl Guest {
+    pub(super) fn new(task: &Arc<Task>) -> Self {
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(task.limits.amount(Limit::Handles));
+        let mut wasi = wasi_for(task);
+        network::guard_sockets(&mut wasi, task);
+        Self {
+            task: task.clone(),
+            table,
+            files: Files::new(task),
+            wasi: wasi.build(),
+            http: WasiHttpCtx::new(),
+            http_hooks: Http(task.clone()),
+            limiter: Limiter::new(&task.limits),
+        }
+    }
+}
+
+/// What components and modules get alike: arguments, variables and the standard streams.
+pub(super) fn wasi_for(task: &Arc<Task>) -> WasiCtxBuilder {
+    // Only the file's name, as wasmtime does: its folder is none of the guest's business.
+    let program = task.spec.plugin.rsplit('/').next().unwrap_or_default();
+    let mut wasi = WasiCtxBuilder::new();
+    wasi.arg(program)
+        .args(&task.spec.args)
+        .envs(&task.variables)
+        .max_random_size(task.limits.amount(Limit::HostCall) as u64)
+        .stdin(Input(task.streams.clone()))
+        .stdout(Output::new(task, Stream::Stdout))
+        .stderr(Output::new(task, Stream::Stderr));
+    wasi
+}
+
+impl Limited for Guest {
+    fn limiter(&mut self) -> &mut Limiter {
+        &mut self.limiter
+    }
+}
+
+impl IoView for Guest {
+    fn table(&mut self) -> &mut ResourceTable {
+        &mut self.table
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.http_hooks }
+    }
+}

@@ -1,0 +1,131 @@
+//! `bghost:plugin/task`: what a guest can do about its own task.
+
+use std::sync::Arc;
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+use wasmtime_wasi::async_trait;
+use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
+
+use super::bindings::bghost::plugin::task::{Host, Message};
+use super::bindings::bghost::plugin::types;
+use super::limits::{MAX_TEXT, check_result, cut};
+use super::{Guest, GuestError};
+use crate::task::{self, Task};
+use crate::{Error, Progress, Stream};
+
+impl types::Host for Guest {}
+
+impl From<Error> for GuestError {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Denied(_) => Self::Denied(message),
+            Error::Policy(_) | Error::Invalid(_) => Self::Invalid(message),
+            Error::Plugin(_) | Error::UnknownTask(_) => Self::NotFound(message),
+            Error::Limit(_) => Self::Limit(message),
+            Error::State(_) | Error::Io { .. } => Self::Failed(message),
+        }
+    }
+}
+
+impl From<task::Message> for Message {
+    fn from(message: task::Message) -> Self {
+        Self { sender: message.sender.map(|id| id.to_string()), text: message.text }
+    }
+}
+
+/// Waits for `work`, unless the task is asked to stop first.
+pub(super) async fn unless_stopped<T>(
+    task: &Task,
+    work: impl Future<Output = T>,
+) -> Result<T, GuestError> {
+    tokio::select! {
+        biased;
+        done = work => Ok(done),
+        _ = task.stop_requested() => Err(GuestError::Stopped),
+    }
+}
+
+impl Host for Guest {
+    async fn id(&mut self) -> Result<String> {
+        Ok(self.task.id.to_string())
+    }
+
+    async fn parent(&mut self) -> Result<Option<String>> {
+        Ok(self.task.parent().map(|id| id.to_string()))
+    }
+
+    async fn emit(&mut self, mut text: String) -> Result<()> {
+        let task = &self.task;
+        task.streams.room().await;
+        let shown = task.streams.is_attached();
+        text.push('\n');
+        task.write(Stream::Stdout, text.as_bytes())?;
+        if !shown {
+            text.pop();
+            cut(&mut text, MAX_TEXT);
+            task.host.table().event(task.id, vec![text]);
+        }
+        Ok(())
+    }
+
+    async fn progress(&mut self, done: u64, total: Option<u64>, mut text: String) -> Result<()> {
+        cut(&mut text, MAX_TEXT);
+        let (host, id) = (self.task.host.clone(), self.task.id);
+        let held_back = host.table().set_progress(id, Progress { done, total, text });
+        if let Some(wait) = held_back {
+            tokio::spawn(async move {
+                tokio::time::sleep(wait).await;
+                host.table().announce_progress(id);
+            });
+        }
+        Ok(())
+    }
+
+    async fn set_partial_result(&mut self, text: String) -> Result<Result<(), GuestError>> {
+        let set = |text| self.task.host.table().set_partial_result(self.task.id, text);
+        Ok(check_result(text).map(set).map_err(Into::into))
+    }
+
+    async fn try_receive(&mut self) -> Result<Option<Message>> {
+        Ok(self.task.control.lock().mailbox.pop_front().map(Into::into))
+    }
+
+    async fn receive(&mut self) -> Result<Result<Message, GuestError>> {
+        let message = self.task.control.until(|control| control.mailbox.pop_front());
+        Ok(unless_stopped(&self.task, message).await.map(Into::into))
+    }
+
+    async fn subscribe_mailbox(&mut self) -> Result<Resource<DynPollable>> {
+        self.pollable(Signal(self.task.clone(), |control| !control.mailbox.is_empty()))
+    }
+
+    async fn stop_requested(&mut self) -> Result<bool> {
+        let mut control = self.task.control.lock();
+        control.heeds_stop = true;
+        Ok(control.stop.is_some())
+    }
+
+    async fn subscribe_stop(&mut self) -> Result<Resource<DynPollable>> {
+        self.task.control.lock().heeds_stop = true;
+        self.pollable(Signal(self.task.clone(), |control| control.stop.is_some()))
+    }
+}
+
+impl Guest {
+    pub(super) fn pollable(&mut self, source: impl Pollable) -> Result<Resource<DynPollable>> {
+        let source = self.table.push(source)?;
+        subscribe(&mut self.table, source)
+    }
+}
+
+/// Ready while a condition on the task holds.
+struct Signal(Arc<Task>, fn(&task::Control) -> bool);
+
+#[async_trait]
+impl Pollable for Signal {
+    async fn ready(&mut self) {
+        self.0.control.until(|control| self.1(control).then_some(())).await;
+    }
+}

@@ -1,0 +1,32 @@
+//! Times bghost beside its peers, in one run on one machine. `cargo xtask bench [NAME…]` runs it.
+
+mod measure;
+mod run;
+mod tasks;
+
+use std::env;
+
+use crate::measure::Bench;
+
+type Group = fn(&Bench);
+
+const GROUPS: [(&str, Group); 6] = [
+    ("start", run::start),
+    ("io", run::io),
+    ("task", tasks::one),
+    ("live", tasks::live),
+    ("stop", tasks::stop),
+    ("queue", tasks::queue),
+];
+
+fn main() {
+    let wanted: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = GROUPS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&&**name)), "the groups are {names:?}");
+    println!("| Work | bghost | Compared with | Ratio | Target |\n|---|---|---|---|---|");
+    for (_, group) in
+        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
+    {
+        group(&Bench::new());
+    }
+}

@@ -1,0 +1,19 @@
+//! Tests of the real `bghost` binary and the public library, with real guests. They are one
+//! program because each program that links wasmtime takes long to build.
+
+mod asking;
+mod background;
+mod bad_plugins;
+mod cache;
+mod children;
+mod files;
+mod invariants;
+mod library;
+mod limits;
+mod notifications;
+mod policies;
+mod protocol;
+mod run;
+mod session;
+mod support;
+mod toolchains;

@@ -1,0 +1,73 @@
+//! A plain client of the session's socket, which shares no code with bghost's own.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use serde_json::{Value, json};
+
+use super::{PATIENCE, World};
+
+pub(crate) struct Rpc {
+    pub(crate) socket: BufReader<UnixStream>,
+    /// What arrived while something else was awaited.
+    pub(crate) unread: VecDeque<Value>,
+    last_id: u64,
+}
+
+impl Rpc {
+    pub(crate) fn connect(world: &World) -> Self {
+        let socket = UnixStream::connect(world.session()["socket"].as_str().unwrap()).unwrap();
+        socket.set_read_timeout(Some(PATIENCE / 4)).unwrap();
+        Self { socket: BufReader::new(socket), unread: VecDeque::new(), last_id: 0 }
+    }
+
+    pub(crate) fn write(&mut self, line: &str) {
+        self.socket.get_mut().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// Sends a request, and returns its ID.
+    pub(crate) fn request(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        self.write(
+            &json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params})
+                .to_string(),
+        );
+        self.last_id
+    }
+
+    /// The first message that `wanted` accepts.
+    #[track_caller]
+    pub(crate) fn next(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        if let Some(at) = self.unread.iter().position(&wanted) {
+            return self.unread.remove(at).unwrap();
+        }
+        loop {
+            let mut line = String::new();
+            self.socket.read_line(&mut line).unwrap();
+            match serde_json::from_str(&line).expect("a message") {
+                message if wanted(&message) => return message,
+                message => self.unread.push_back(message),
+            }
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn response(&mut self, id: u64) -> Value {
+        self.next(|message| message["id"] == id && message.get("method").is_none())
+    }
+
+    /// The result of a call that must succeed.
+    #[track_caller]
+    pub(crate) fn call(&mut self, method: &str, params: Value) -> Value {
+        let id = self.request(method, params);
+        let response = self.response(id);
+        response.get("result").unwrap_or_else(|| panic!("{method} failed: {response}")).clone()
+    }
+
+    /// The params of the next message of the session's with this method.
+    #[track_caller]
+    pub(crate) fn pushed(&mut self, method: &str) -> Value {
+        self.next(|message| message["method"] == method)["params"].clone()
+    }
+}

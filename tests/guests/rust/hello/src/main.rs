@@ -1,0 +1,5 @@
+//! The smallest useful command.
+
+fn main() {
+    println!("Hello, world!");
+}

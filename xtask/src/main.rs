@@ -1,0 +1,50 @@
+//! The project's chores. Each installs the tools that it needs under `target/tools`.
+
+mod guests;
+mod install;
+mod lint;
+mod plugins;
+mod tools;
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const HELP: &str = "\
+cargo xtask CHORE
+
+  test [ARG…]    build the test guests and run every test; arguments go to `cargo test`
+  lint           run the formatters' checks and the linters
+  bench [NAME…]  time bghost beside its peers, installing them first
+  plugins        rebuild the committed .wasm files in plugins/
+  guests         build the test guests into target/guests
+  install        check that `cargo install` works from git and from packages";
+
+fn main() -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace"));
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let Some((chore, rest)) = arguments.split_first() else { bail!("{HELP}") };
+    match chore.as_str() {
+        "test" => {
+            guests::build(sh)?;
+            cmd!(sh, "cargo test --locked {rest...}").run()?;
+            if rest.is_empty() {
+                cmd!(sh, "cargo test --locked -p bghost-sdk -p xtask").run()?;
+            }
+        }
+        "bench" => {
+            guests::build(sh)?;
+            tools::peers(sh)?;
+            cmd!(sh, "cargo bench --locked -p bghost-cli --bench speed -- {rest...}").run()?;
+        }
+        "lint" => lint::run(sh)?,
+        "plugins" => plugins::build(sh)?,
+        "guests" => guests::build(sh)?,
+        "install" => install::check(sh)?,
+        _ => bail!("{HELP}"),
+    }
+    Ok(())
+}
