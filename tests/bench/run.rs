@@ -95,7 +95,7 @@ pub(crate) fn io(bench: &Bench) {
         let times = in_turns(
             3,
             || time(bench.bghost(&ours)),
-            || time(wasmtime(bench, &format!("run --dir . {program}"))),
+            || time(wasmtime(bench, &format!("run --dir .::/ {program}"))),
         );
         compare(what, times, PEER, "");
     }

@@ -11,7 +11,7 @@ mod module;
 mod resolve;
 mod streams;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -44,7 +44,7 @@ pub(super) struct Files {
     handles: HashMap<u32, Handle>,
     budget: Arc<WriteBudget>,
     /// The absolute paths that the user has named, and the relative ones among the arguments.
-    named: OnceLock<Vec<PathBuf>>,
+    named: OnceLock<BTreeSet<PathBuf>>,
 }
 
 /// What the host knows about one of the guest's descriptors.

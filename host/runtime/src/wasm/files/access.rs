@@ -1,5 +1,6 @@
 //! What a guest's path means, and whether the gate lets it through.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -93,10 +94,8 @@ impl Files {
         let (root, bare) = (Path::new("/"), Path::new(path));
         let named = self.named.get_or_init(|| self.named_paths());
         let rooted = root.join(path);
-        let is_absolute =
-            named.iter().any(|named| named.is_absolute() && rooted.starts_with(named));
-        let is_relative =
-            || named.iter().any(|named| named.is_relative() && bare.starts_with(named));
+        let begins_with_named = |path: &Path| path.ancestors().any(|start| named.contains(start));
+        let (is_absolute, is_relative) = (begins_with_named(&rooted), || begins_with_named(bare));
         if is_absolute && !(is_relative() && cwd.join(path).exists()) {
             return resolve(root, path, follow);
         }
@@ -118,7 +117,7 @@ impl Files {
         let absolute = resolve(root, path, follow);
         let request = purpose.request(&absolute.path);
         let realpath_step =
-            purpose == Purpose::ReadLink && named.iter().any(|named| named.starts_with(&rooted));
+            purpose == Purpose::ReadLink && named.range(rooted.clone()..).next().is_some_and(|named| named.starts_with(&rooted));
         if realpath_step || !gate.would_allow(&purpose.request(&relative.path)) {
             return absolute;
         }
@@ -135,7 +134,7 @@ impl Files {
         relative
     }
 
-    fn named_paths(&self) -> Vec<PathBuf> {
+    fn named_paths(&self) -> BTreeSet<PathBuf> {
         let task = &self.task;
         let words = task.spec.args.iter().chain(task.variables.iter().map(|(_, value)| value));
         let typed = words
@@ -144,14 +143,7 @@ impl Files {
         let known = task.gate.grant().named_paths().chain([&*task.surroundings.cwd]);
         let plain =
             |path: &Path| path.components().filter(|part| *part != Component::CurDir).collect();
-        let mut named: Vec<PathBuf> = known
-            .chain(typed)
-            .map(plain)
-            .filter(|path: &PathBuf| path.parent().is_some())
-            .collect();
-        named.sort_unstable();
-        named.dedup();
-        named
+        known.chain(typed).map(plain).filter(|path: &PathBuf| path.parent().is_some()).collect()
     }
 
     /// A link decides what a name means, for later tasks and for the user's own tools. So it may
