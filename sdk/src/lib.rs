@@ -23,14 +23,17 @@
 
 mod child;
 mod error;
+mod process;
 mod task;
 
+pub use bindings::bghost::plugin::process::{ExitStatus, Stdio};
 pub use bindings::bghost::plugin::task::Message;
 pub use bindings::bghost::plugin::tasks::{
     Cause, Denial, Event, Finished, Info, News, Notification, Status,
 };
 pub use child::{Child, Spawn};
 pub use error::{Error, ErrorKind, Result};
+pub use process::{Command, Output, Process};
 pub use task::Task;
 pub use wasip2::io::poll::{Pollable, poll};
 
@@ -75,9 +78,14 @@ impl<E: Executor> bindings::exports::bghost::plugin::run::Guest for Entry<E> {
         let result = E::run(&task);
         // No `main` returns, so nothing else writes out an unfinished line.
         std::io::stdout().flush().ok();
+        let (exit_code, signal) = match task.exit_status() {
+            ExitStatus::Code(code) => (code, None),
+            ExitStatus::Signal(signal) => (1, Some(signal)),
+        };
         Ok(bindings::exports::bghost::plugin::run::Outcome {
             result: Some(result?).filter(|text| !text.is_empty()),
-            exit_code: task.exit_code(),
+            exit_code,
+            signal,
         })
     }
 }
@@ -88,6 +96,7 @@ pub mod bindings {
     wit_bindgen::generate!({
         world: "executor",
         pub_export_macro: true,
-        with: { "wasi:io/poll@0.2.12": wasip2::io::poll },
+        with: { "wasi:io/error@0.2.12": wasip2::io::error, "wasi:io/poll@0.2.12": wasip2::io::poll, "wasi:io/streams@0.2.12": wasip2::io::streams },
+        additional_derives: [PartialEq, Eq],
     });
 }

@@ -4,19 +4,22 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use crate::bindings::bghost::plugin::{task, tasks};
-use crate::{Error, ErrorKind, Message, Notification, Pollable, Result};
+use crate::{Error, ErrorKind, ExitStatus, Message, Notification, Pollable, Result};
 
 /// The task that the plugin runs as.
 #[derive(Debug)]
 pub struct Task {
     args: Vec<String>,
-    exit_code: Cell<u8>,
+    status: Cell<ExitStatus>,
 }
 
 impl Task {
     /// A task with these arguments. The host makes one for each run; a unit test makes its own.
     pub fn new(args: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { args: args.into_iter().map(Into::into).collect(), exit_code: Cell::new(0) }
+        Self {
+            args: args.into_iter().map(Into::into).collect(),
+            status: Cell::new(ExitStatus::Code(0)),
+        }
     }
 
     /// The arguments, without the plugin's name.
@@ -32,12 +35,17 @@ impl Task {
 
     /// Sets the exit code that goes with the result. It is 0 unless set.
     pub fn set_exit_code(&self, code: u8) {
-        self.exit_code.set(code);
+        self.end_as(ExitStatus::Code(code));
     }
 
-    /// The exit code so far.
-    pub fn exit_code(&self) -> u8 {
-        self.exit_code.get()
+    /// Ends the task as a command ended: with its code, or by its signal.
+    pub fn end_as(&self, status: ExitStatus) {
+        self.status.set(status);
+    }
+
+    /// How the task will end, as things stand.
+    pub fn exit_status(&self) -> ExitStatus {
+        self.status.get()
     }
 
     /// The task's ID.

@@ -29,7 +29,7 @@ fn a_task_has_the_record_that_scripts_expect() {
             "id": id, "name": "tests", "kind": "job", "plugin": "probe-p1", "background": true, "parent": null,
             "status": "failed", "cause": "exit", "exit_code": 3, "signal": null, "result": null, "error": null,
             "output_file": null, "started_at": null, "duration_ms": null, "next_fire": null,
-            "denials": [denial], "denials_dropped": 0, "progress": null, "respawned_as": null,
+            "denials": [denial], "denials_dropped": 0, "progress": null, "pty": false, "respawned_as": null,
         })
     );
 }

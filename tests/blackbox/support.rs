@@ -2,6 +2,7 @@
 
 mod outcome;
 mod rpc;
+mod server;
 mod terminal;
 
 use std::fs;
@@ -10,8 +11,8 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Once, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -19,16 +20,28 @@ use tempfile::TempDir;
 
 pub(crate) use self::outcome::Outcome;
 pub(crate) use self::rpc::Rpc;
+pub(crate) use self::server::Server;
 pub(crate) use self::terminal::Terminal;
 
-pub(crate) const BGHOST: &str = env!("CARGO_BIN_EXE_bghost");
 /// A component and a module that behave alike.
 pub(crate) const PROBES: [&str; 2] = ["@probe", "@probe-p1"];
 /// Only a hang takes this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 
-pub(crate) fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+/// The unprivileged run works from a copy, since its user may be unable to enter the checkout.
+fn copy() -> Option<PathBuf> {
+    env::var_os("BGHOST_TEST_COPY").map(PathBuf::from)
+}
+
+pub(crate) fn repository() -> PathBuf {
+    copy()
+        .unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().into())
+}
+
+pub(crate) fn bghost() -> String {
+    copy().map_or(env!("CARGO_BIN_EXE_bghost").to_owned(), |copy| {
+        format!("{}/bghost", copy.display())
+    })
 }
 
 /// The path of a test guest, or of a committed plugin.
@@ -75,17 +88,29 @@ pub(crate) fn is_alive(pid: u32) -> bool {
 pub(crate) struct World {
     _folder: TempDir,
     pub(crate) root: PathBuf,
+    /// More variables for all that runs in it.
+    pub(crate) variables: Vec<(&'static str, String)>,
 }
 
 impl World {
     /// A world that shares compiled code with the other tests.
     pub(crate) fn new() -> Self {
         let world = Self::with_own_cache();
-        let shared = std::env::temp_dir()
+        let shared = env::temp_dir()
             .join(format!("bghost-test-cache-{}", rustix::process::getuid().as_raw()));
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&shared).unwrap();
         symlink(shared, world.root.join("bghost/cache")).unwrap();
         world
+    }
+
+    /// A world for each version of Landlock, as far as the kernel has them.
+    pub(crate) fn at_each_abi() -> impl Iterator<Item = Self> {
+        (1..=9).map(|abi| Self::new().with("BGHOST_LANDLOCK_ABI", &abi.to_string()))
+    }
+
+    pub(crate) fn with(mut self, variable: &'static str, value: &str) -> Self {
+        self.variables.push((variable, self.expand(value)));
+        self
     }
 
     pub(crate) fn with_own_cache() -> Self {
@@ -94,7 +119,7 @@ impl World {
         for name in ["work", "outside", "user", "bghost"] {
             fs::DirBuilder::new().mode(0o700).create(root.join(name)).unwrap();
         }
-        Self { _folder: folder, root }
+        Self { _folder: folder, root, variables: Vec::new() }
     }
 
     /// A path in the workspace.
@@ -133,11 +158,9 @@ impl World {
     /// `program` in the workspace, with this world's variables and no others.
     pub(crate) fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .current_dir(self.path(""))
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap());
+        command.current_dir(self.path("")).env_clear().env("PATH", env::var_os("PATH").unwrap());
         command.env("HOME", self.root.join("user")).env("BGHOST_HOME", self.root.join("bghost"));
+        command.envs(self.variables.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -148,13 +171,28 @@ impl World {
 
     /// bghost with the arguments in `line`, which is split as a shell would.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = self.program(BGHOST);
+        let mut command = self.program(&bghost());
         command.args(self.words(line));
         command
     }
 
     pub(crate) fn run(&self, line: &str) -> Outcome {
         run(&mut self.command(line))
+    }
+
+    /// `bghost sh` with `flags` and `script`.
+    pub(crate) fn sh(&self, flags: &str, script: &str) -> Outcome {
+        run(self.command(&format!("sh {flags}")).arg(self.expand(script)))
+    }
+
+    /// Whether commands get a mount namespace here.
+    pub(crate) fn has_mounts(&self) -> bool {
+        let report = self.run("doctor --json").ok().json();
+        report
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|row| row["name"] == "deny inside allow" && row["status"] == "enforced")
     }
 
     pub(crate) fn run_with_input(&self, line: &str, input: Vec<u8>) -> Outcome {
@@ -167,8 +205,8 @@ impl World {
     /// A bash script, in which `bghost` is the one under test and `$probe` and `$worker` are guests.
     pub(crate) fn script(&self, script: &str) -> Outcome {
         let mut bash = self.program("bash");
-        bash.arg("-c").arg(format!("bghost() {{ '{BGHOST}' \"$@\"; }}\n{}", self.expand(script)));
-        run(bash.env("BGHOST", BGHOST).envs(["probe", "worker"].map(|name| (name, guest(name)))))
+        bash.arg("-c").arg(format!("bghost() {{ \"$BGHOST\" \"$@\"; }}\n{}", self.expand(script)));
+        run(bash.env("BGHOST", bghost()).envs(["probe", "worker"].map(|name| (name, guest(name)))))
     }
 
     /// Starts `run -b` with the rest of `line`, and returns the task's ID.

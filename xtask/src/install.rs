@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 /// In the order in which they would be published.
-const PACKAGES: [&str; 4] = ["bghost-policy", "bghost", "bghost-cli", "bghost-sdk"];
+const PACKAGES: [&str; 5] =
+    ["bghost-policy", "bghost-sandbox", "bghost", "bghost-cli", "bghost-sdk"];
 
 pub(crate) fn check(sh: &Shell) -> Result<()> {
     let (root, scratch) = (sh.current_dir(), sh.create_temp_dir()?);

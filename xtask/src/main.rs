@@ -5,6 +5,7 @@ mod install;
 mod lint;
 mod plugins;
 mod tools;
+mod unprivileged;
 
 use std::env;
 use std::path::Path;
@@ -16,6 +17,7 @@ const HELP: &str = "\
 cargo xtask CHORE
 
   test [ARG…]    build the test guests and run every test; arguments go to `cargo test`
+  unprivileged   run just the second pass: no root, and a seccomp filter like Docker's
   lint           run the formatters' checks and the linters
   bench [NAME…]  time bghost beside its peers, installing them first
   plugins        rebuild the committed .wasm files in plugins/
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
             cmd!(sh, "cargo test --locked {rest...}").run()?;
             if rest.is_empty() {
                 cmd!(sh, "cargo test --locked -p bghost-sdk -p xtask").run()?;
+                unprivileged::test(sh, &[])?;
             }
         }
         "bench" => {
@@ -40,6 +43,7 @@ fn main() -> Result<()> {
             tools::peers(sh)?;
             cmd!(sh, "cargo bench --locked -p bghost-cli --bench speed -- {rest...}").run()?;
         }
+        "unprivileged" => unprivileged::test(sh, rest)?,
         "lint" => lint::run(sh)?,
         "plugins" => plugins::build(sh)?,
         "guests" => guests::build(sh)?,

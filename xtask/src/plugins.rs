@@ -9,7 +9,8 @@ use xshell::Shell;
 use crate::guests::build_for_wasm;
 
 /// Each plugin, and where its `.wasm` is committed.
-const PLUGINS: [(&str, &str); 1] = [("summary", "plugins/summary.wasm")];
+const PLUGINS: [(&str, &str); 2] =
+    [("shell", "plugins/builtin/shell.wasm"), ("summary", "plugins/summary.wasm")];
 /// The digest of the sources and the `.wasm` files, as they were when those were built.
 const STAMP: &str = "plugins/built.sha256";
 

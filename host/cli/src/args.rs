@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub(crate) use self::start::{RuleArgs, RunArgs, StartArgs};
+pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
 
 /// Runs background work as sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -16,7 +16,7 @@ pub(crate) use self::start::{RuleArgs, RunArgs, StartArgs};
     after_help = "\
 Examples:
   bghost run --allow 'Read(./src)' summary.wasm src
-  bghost wait $(bghost run -b --allow 'Read(.)' summary.wasm)"
+  bghost wait $(bghost sh -b 'cargo test')"
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -51,6 +51,15 @@ Examples:
   bghost run --allow 'Read(./logs)' summary.wasm logs
   bghost run -b --timeout 10m --allow 'Edit(./out)' convert.wasm out")]
     Run(RunArgs),
+    /// Run a bash script in the sandbox
+    #[command(after_help = "\
+The script may change the workspace and use your toolchains. It has no network, and
+cannot read the rest of your home folder.
+
+Examples:
+  bghost sh -b 'cargo test'
+  bghost sh --allow 'Net(example.com:443)' 'curl -sO https://example.com/data.csv'")]
+    Sh(ShArgs),
     /// List the session's tasks, or show one
     #[command(after_help = "Example:\n  bghost tasks --json k3x")]
     Tasks {
@@ -121,6 +130,9 @@ Examples:
     /// Explain, show or trust the rules
     #[command(subcommand, after_help = "Example:\n  bghost policy check 'Read(./.env)'")]
     Policy(PolicyCommand),
+    /// Show what this machine can enforce
+    #[command(after_help = "Example:\n  bghost doctor --json")]
+    Doctor,
 }
 
 #[derive(Args)]
@@ -199,6 +211,11 @@ pub(crate) enum PolicyCommand {
 }
 
 impl Command {
+    /// Whether its arguments hold a script.
+    pub(crate) fn has_script(&self) -> bool {
+        matches!(self, Command::Sh(_)) || matches!(self, Command::Run(run) if run.is_shell())
+    }
+
     pub(crate) fn is_session_host(&self) -> bool {
         matches!(self, Command::Session(SessionCommand::Host))
     }

@@ -1,5 +1,6 @@
 //! One function for each command. Each returns the code to exit with.
 
+mod doctor;
 mod events;
 mod policy;
 mod session;
@@ -15,6 +16,8 @@ pub(crate) async fn run(cli: Cli) -> Result<u8> {
     let context = &Context::new(cli.global)?;
     match cli.command {
         Command::Run(args) => start::run(context, args.into_spec(context)?).await,
+        Command::Sh(args) => start::run(context, args.into_spec(context)?).await,
+        Command::Doctor => doctor::run(context).await,
         Command::Respawn { which, start } => {
             start::respawn(context, which, start.into_spec(context)?).await
         }

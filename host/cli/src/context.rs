@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use bghost::{Error, Home, Host, workspace_of};
+use bghost::{Error, Home, Host, HostBuilder, workspace_of};
 
 use crate::args::Global;
 use crate::failure::{Failure, Result};
@@ -38,7 +38,15 @@ impl Context {
 
     /// A host in this process, with no session behind it.
     pub(crate) fn host(&self) -> Result<Host> {
+        Ok(self.builder()?.on_compile(show::compiling).build()?)
+    }
+
+    pub(crate) fn builder(&self) -> Result<HostBuilder> {
         let builder = Host::builder().home(self.home.clone()).workspace(&self.workspace);
-        Ok(builder.on_compile(show::compiling).build()?)
+        let Ok(abi) = env::var("BGHOST_LANDLOCK_ABI") else { return Ok(builder) };
+        let wrong = |_| {
+            Failure::usage(format!("BGHOST_LANDLOCK_ABI is `{abi}`; it takes a version, such as 3"))
+        };
+        Ok(builder.landlock_abi(abi.parse().map_err(wrong)?))
     }
 }

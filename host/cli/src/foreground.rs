@@ -21,10 +21,14 @@ use crate::failure::{Failure, Result, STOPPED};
 const PIPE_CLOSED: u8 = 141;
 
 pub(crate) fn terminals() -> Terminals {
+    let file = |fd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
+    let size = rustix::termios::tcgetwinsize(io::stderr()).ok().filter(|size| size.ws_col > 0);
     Terminals {
         stdin: io::stdin().is_terminal(),
         stdout: io::stdout().is_terminal(),
         stderr: io::stderr().is_terminal(),
+        merged: file(rustix::stdio::stdout()) == file(rustix::stdio::stderr()),
+        size: size.map(|size| (size.ws_col, size.ws_row)),
     }
 }
 

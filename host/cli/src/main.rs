@@ -21,6 +21,9 @@ use crate::failure::{Failure, Result};
 
 fn main() {
     let cli = Cli::parse();
+    if cli.command.has_script() {
+        bghost::hide_arguments();
+    }
     let code = run(cli).unwrap_or_else(Failure::report);
     process::exit(code.into());
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Effect, Mode, Sourced, shell_quote};
+use crate::{Effect, Mode, Places, Request, Sourced, shell_quote};
 
 /// The answer to a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,6 +37,12 @@ pub enum Why {
     Mode(Mode),
     /// Built-in and installed plugins may start unless a rule says otherwise.
     Installed,
+    /// The user typed the script.
+    Typed,
+    /// It is in the workspace, which the shell may change unless a rule says otherwise.
+    Workspace,
+    /// A command changed it, where the kernel could not prevent that.
+    Changed,
     /// The user said yes.
     Accepted,
     /// The user said no.
@@ -78,9 +84,12 @@ impl Why {
     }
 
     /// The record of `request` failing for this reason.
-    pub fn denial(&self, request: String) -> Denial {
-        let kind = request.split('(').next().unwrap_or_default();
-        let flag = || format!("--allow {}", shell_quote(&request));
+    pub fn denial(&self, request: &Request, places: &Places) -> Denial {
+        let obscurity =
+            if let Request::Bash(command) = request { command.obscurity() } else { None };
+        let (kind, request) = (request.kind(), request.spell(places));
+        let needed = if obscurity.is_some() { "Bash" } else { &request };
+        let flag = || format!("--allow {}", shell_quote(needed));
         let fix = match self {
             Why::Rule(Sourced { effect: Effect::Ask, rule, origin }) => format!(
                 "run it in the foreground on a terminal, or remove the ask rule {rule} from {origin}"
@@ -91,13 +100,17 @@ impl Why {
             Why::Mode(mode) => format!("leave mode {mode}, and add {}", flag()),
             Why::Protected | Why::Unsupported(_) => "none: no rule can allow it".to_owned(),
             Why::Manifest(_) => format!("declare {kind} in the plugin's manifest and rebuild it"),
-            Why::Locked(name) => format!("add {request} to `allow` in {name}"),
-            Why::Untrusted(_) | Why::Unsettled | Why::Refused | Why::Installed | Why::Accepted => {
-                flag()
+            Why::Locked(name) => format!("add {needed} to `allow` in {name}"),
+            Why::Changed => {
+                "check the change; a command may make it where an allow rule names the path"
+                    .to_owned()
             }
+            _ => flag(),
         };
         let rule = self.rule().map(|sourced| sourced.rule.to_string());
-        Denial { request, rule, fix, reason: self.to_string() }
+        let reason =
+            obscurity.map_or(self.to_string(), |obscurity| format!("{self}, as {obscurity}"));
+        Denial { request, rule, fix, reason }
     }
 }
 
@@ -110,6 +123,11 @@ impl fmt::Display for Why {
             Why::Mode(Mode::Plan) => f.write_str("nothing is writable in mode plan"),
             Why::Mode(mode) => write!(f, "mode {mode} allows it"),
             Why::Installed => f.write_str("built-in and installed plugins need no rule"),
+            Why::Typed => f.write_str("you typed it"),
+            Why::Workspace => f.write_str("the shell may change its workspace"),
+            Why::Changed => f.write_str(
+                "it changed while the command ran, which this machine could not prevent",
+            ),
             Why::Accepted => f.write_str("you said yes"),
             Why::Refused => f.write_str("you said no"),
             Why::Protected => f.write_str("bghost's own files are closed to every task"),

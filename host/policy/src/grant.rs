@@ -5,12 +5,13 @@ mod bound;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::bound::PathRule;
 use self::bound::{BoundRules, Protected};
 use crate::mode::{Allows, Stance};
 use crate::path::Relation;
 use crate::{
-    Decision, Effect, Kind, Layer, Manifest, Mode, Places, Policy, Request, Rule, Sourced, Verdict,
-    Why,
+    Command, Decision, Effect, Error, Kind, Layer, Manifest, Mode, Places, Policy, Request, Rule,
+    Sourced, Verdict, Why, rule,
 };
 
 /// What one task may do: no more than its manifest declares, its policy allows and its parent may.
@@ -26,6 +27,8 @@ pub struct Grant {
     /// What the user has answered with "always".
     answers: Option<BoundRules>,
     parent: Option<Arc<Grant>>,
+    /// It may change the workspace without a rule.
+    holds_workspace: bool,
 }
 
 impl Grant {
@@ -40,6 +43,7 @@ impl Grant {
             manifest: None,
             answers: None,
             parent: None,
+            holds_workspace: false,
         }
     }
 
@@ -67,6 +71,14 @@ impl Grant {
         self
     }
 
+    /// Lets the task change its workspace without a rule, unless that is the home folder or above it.
+    pub fn with_workspace(mut self) -> Self {
+        let Places { workspace, home, real_path, .. } = &*self.places;
+        self.holds_workspace = workspace.parent().is_some()
+            && !home.as_ref().is_some_and(|home| real_path(home).starts_with(workspace));
+        self
+    }
+
     /// Its policy.
     pub fn policy(&self) -> &Policy {
         &self.policy
@@ -79,16 +91,52 @@ impl Grant {
 
     /// Answers a request.
     pub fn decide(&self, request: &Request) -> Decision {
-        let own = self.decide_alone(request);
+        let in_workspace =
+            || request.path().is_some_and(|path| path.starts_with(&self.places.workspace));
+        let by_default = match request {
+            Request::Plugin { name: Some(_), .. } => Some(Why::Installed),
+            _ => (self.holds_workspace && in_workspace()).then_some(Why::Workspace),
+        };
+        self.decide_with(request, by_default)
+    }
+
+    /// The requests that running `script` makes. `typed` says that the user typed it.
+    pub fn script_requests(&self, script: &str, typed: bool) -> Vec<Request> {
+        let request = |command: Command| Request::Bash(command.typed(typed));
+        let whole = request(Command::whole(script));
+        match self.decide(&whole).verdict {
+            Verdict::Allow => vec![whole],
+            _ => Command::analyse(script).into_iter().map(request).collect(),
+        }
+    }
+
+    /// Answers a request that is written like a rule. For a script, the strictest of its parts
+    /// stands for it.
+    pub fn explain(&self, text: &str) -> Result<(Request, Decision), Error> {
+        let requests = match rule::split(text)? {
+            (Kind::Bash, Some(script)) => self.script_requests(script, false),
+            _ => vec![Request::parse(text, &self.places)?],
+        };
+        let decided = requests.into_iter().map(|request| (self.decide(&request), request));
+        let (decision, request) =
+            decided.min_by_key(|(decision, _)| decision.verdict).expect("a script has a part");
+        Ok((request, decision))
+    }
+
+    /// `by_default` is why the request needs no rule, if it needs none.
+    fn decide_with(&self, request: &Request, by_default: Option<Why>) -> Decision {
+        let own = self.decide_alone(request, by_default.clone());
         match &self.parent {
             Some(parent) if own.verdict != Verdict::Deny => {
-                std::cmp::min_by_key(own, parent.decide(request), |decision| decision.verdict)
+                std::cmp::min_by_key(own, parent.decide_with(request, by_default), |decision| {
+                    decision.verdict
+                })
             }
             _ => own,
         }
     }
 
-    fn decide_alone(&self, request: &Request) -> Decision {
+    fn decide_alone(&self, request: &Request, by_default: Option<Why>) -> Decision {
         let deny = |why| Decision { verdict: Verdict::Deny, why };
         if request.path().is_some() {
             // All at once, so that a task cannot move a link before the rule that names it is read.
@@ -105,7 +153,6 @@ impl Grant {
         if request.kind() == Kind::Edit && !self.stance.edits {
             return deny(Why::Mode(Mode::Plan));
         }
-        let needs_no_rule = matches!(request, Request::Plugin { name: Some(_), .. });
         let by_mode = self.mode_allows(request);
         let closed = |rules: &&BoundRules| {
             rules.layer.locked
@@ -114,7 +161,7 @@ impl Grant {
                     .all(|e| self.find([*rules], *e, request).is_none())
         };
         if !by_mode
-            && !needs_no_rule
+            && by_default.is_none()
             && let Some(rules) = self.layers.iter().find(closed)
         {
             return deny(Why::Locked(rules.layer.name.clone()));
@@ -129,8 +176,10 @@ impl Grant {
             return allow(Why::Rule(rule.clone()));
         } else if by_mode {
             return allow(Why::Mode(if bypassed { Mode::Bypass } else { Mode::AcceptEdits }));
-        } else if needs_no_rule {
-            return allow(Why::Installed);
+        } else if let Some(why) = by_default {
+            return allow(why);
+        } else if matches!(request, Request::Bash(command) if command.typed) {
+            return allow(Why::Typed);
         } else {
             let untrusted = self.find(&self.layers, Effect::Allow, request);
             untrusted.cloned().map_or(Why::Unsettled, Why::Untrusted)
@@ -211,8 +260,9 @@ impl Grant {
             None => return Vec::new(),
         };
         let adds = |rule: &&Rule| {
-            let request = Request::parse(rule.as_str(), &self.places);
-            !request.is_ok_and(|request| self.decide(&request).verdict == Verdict::Allow)
+            !self
+                .explain(rule.as_str())
+                .is_ok_and(|(_, decision)| decision.verdict == Verdict::Allow)
         };
         rules
             .iter()
@@ -271,6 +321,17 @@ impl Grant {
             .filter(|(effect, _)| *effect != Effect::Allow)
             .map(|(_, relation)| relation)
             .chain(own)
+    }
+
+    /// Every rule about a path that bears on this grant: the policy's, the manifest's and the
+    /// parent's.
+    pub fn path_rules(&self) -> impl Iterator<Item = PathRule<'_>> {
+        let manifests = std::iter::successors(Some(self), |grant| grant.parent.as_deref())
+            .filter_map(|grant| grant.manifest.as_ref());
+        let declared = manifests.flat_map(|(_, rules)| rules.paths(&self.places, false));
+        self.user_rules()
+            .flat_map(|rules| rules.paths(&self.places, rules.layer.grants))
+            .chain(declared)
     }
 
     /// The workspace, and the paths that rules name, as typed and as they really are.

@@ -25,6 +25,8 @@ pub struct Layer {
     pub limits: LimitSettings,
     /// Its secrets, by name.
     pub secrets: BTreeMap<String, Secret>,
+    /// What its source holds that bghost has no use for.
+    pub notices: Vec<String>,
 }
 
 impl Layer {
@@ -39,6 +41,7 @@ impl Layer {
             rules: Vec::new(),
             limits: LimitSettings::default(),
             secrets: BTreeMap::new(),
+            notices: Vec::new(),
         }
     }
 

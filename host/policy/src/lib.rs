@@ -8,6 +8,7 @@
 //! The crate does no I/O. The one fact that it needs from the file system, where a symbolic link
 //! leads, comes in through [`Places`].
 
+mod claude;
 mod decision;
 mod error;
 mod file;
@@ -22,12 +23,13 @@ mod policy;
 mod request;
 mod rule;
 mod secret;
+mod shell;
 mod text;
 pub mod units;
 
 pub use decision::{Decision, Denial, Verdict, Why};
 pub use error::Error;
-pub use grant::Grant;
+pub use grant::{Grant, PathRule};
 pub use layer::{Effect, Layer, Origin, Sourced};
 pub use limits::{Limit, LimitSettings, Limits};
 pub use manifest::Manifest;
@@ -38,4 +40,5 @@ pub use policy::Policy;
 pub use request::Request;
 pub use rule::{Kind, Rule};
 pub use secret::Secret;
+pub use shell::Command;
 pub use text::{closest, shell_quote};

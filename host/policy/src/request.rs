@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::net::{NetPattern, parse_port};
-use crate::{Endpoint, Error, Kind, Places, Rule, rule};
+use crate::{Command, Endpoint, Error, Kind, Places, Rule, rule};
 
 /// One thing that a task asks to do.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Request {
-    /// Run a command.
-    Bash(String),
+    /// Run one part of a script.
+    Bash(Command),
     /// Read an absolute path that holds no symbolic link before its last part.
     Read(PathBuf),
     /// Change such a path.
@@ -52,7 +52,7 @@ impl Request {
             None => Err(Error::new("`~` has no meaning here").help("set HOME")),
         };
         Ok(match kind {
-            Kind::Bash => Request::Bash(argument.to_owned()),
+            Kind::Bash => Request::Bash(Command::whole(argument)),
             Kind::Read => Request::Read(path()?),
             Kind::Edit => Request::Edit(path()?),
             Kind::Net => Request::Net(NetPattern::parse(argument)?.0),
@@ -97,18 +97,24 @@ impl Request {
 
     /// The narrowest rule that covers it.
     pub fn rule(&self, places: &Places) -> Result<Rule, Error> {
-        self.spell(places).parse()
+        let text = self.spell(places);
+        if matches!(self, Request::Bash(command) if command.obscurity().is_some())
+            || (self.path().is_none() && text.contains('*'))
+        {
+            return Err(Error::new(format!("no rule covers just {text}")));
+        }
+        text.parse()
     }
 
     /// The text of the narrowest rule that covers it.
     pub fn spell(&self, places: &Places) -> String {
         let argument = match self {
             Request::Read(path) | Request::Edit(path) => places.spell(path),
+            Request::Bash(command) => command.text(),
             Request::Net(endpoint) => endpoint.to_string(),
             Request::Listen(port) => port.to_string(),
             Request::Plugin { name: None, digest } => digest.to_string(),
             Request::Plugin { name: Some(text), .. }
-            | Request::Bash(text)
             | Request::Env(text)
             | Request::Secret(text)
             | Request::Agent(text) => text.clone(),

@@ -111,9 +111,7 @@ impl Rule {
             (Pattern::Text(pattern), Request::Plugin { name, .. }) => {
                 name.as_ref().is_some_and(|name| wildcard(pattern, name))
             }
-            (Pattern::Text(pattern), Request::Bash(command)) => {
-                covers_command(pattern, command, effect)
-            }
+            (Pattern::Text(pattern), Request::Bash(command)) => command.matches(pattern, effect),
             (
                 Pattern::Text(pattern),
                 Request::Env(name) | Request::Secret(name) | Request::Agent(name),
@@ -123,23 +121,11 @@ impl Rule {
     }
 
     /// Whether it is a `Net` rule that names no particular host.
-    pub(crate) fn is_net_wildcard(&self) -> bool {
+    pub fn is_net_wildcard(&self) -> bool {
         match &self.0.pattern {
             Pattern::Net(pattern) => pattern.is_wildcard(),
             _ => self.kind() == Kind::Net,
         }
-    }
-}
-
-/// Anything beyond plain words matches no allow pattern, and every restricting one.
-fn covers_command(pattern: &str, command: &str, effect: Effect) -> bool {
-    if command.contains(|c: char| !c.is_alphanumeric() && !" -_./:=@%+,".contains(c)) {
-        return effect != Effect::Allow;
-    }
-    let command = command.split_whitespace().collect::<Vec<_>>().join(" ");
-    match pattern.strip_suffix(" *").or_else(|| pattern.strip_suffix(":*")) {
-        Some(head) => wildcard(head, &command) || wildcard(&format!("{head} *"), &command),
-        None => wildcard(pattern, &command),
     }
 }
 

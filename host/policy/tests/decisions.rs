@@ -26,7 +26,7 @@ fn layer(effect: Effect, rule: &str) -> Layer {
 }
 
 fn verdict(policy: Policy, request: &str) -> Verdict {
-    Grant::new(policy, places()).decide(&Request::parse(request, &places()).unwrap()).verdict
+    Grant::new(policy, places()).explain(request).unwrap().1.verdict
 }
 
 /// Allowing `rule` allows each of `covered`, and none of `others`.

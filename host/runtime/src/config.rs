@@ -53,15 +53,23 @@ impl PolicyFile {
     /// Reads it, and adds its path to `read_only`.
     pub(crate) fn load(&self, cwd: &Path, read_only: &mut Vec<PathBuf>) -> Result<Layer> {
         match self {
-            Self::Text { name, text } => Ok(Layer::parse(name, text)?),
+            Self::Text { name, text } => parse(name, &cwd.join("settings"), text),
             Self::Path(path) => {
                 let absolute = cwd.join(path);
                 let text = read_file(&absolute).map_err(Error::io("read the policy", path))?;
                 read_only.extend([normalize(&absolute), real_path(&absolute)]);
-                Ok(Layer::parse(&path.to_string_lossy(), &text)?)
+                parse(&path.to_string_lossy(), &real_path(&absolute), &text)
             }
         }
     }
+}
+
+/// A policy in TOML, or a Claude Code `settings.json`. No TOML begins with a brace.
+fn parse(name: &str, path: &Path, text: &str) -> Result<Layer> {
+    Ok(match text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+        true => Layer::parse_claude_settings(name, path, text)?,
+        false => Layer::parse(name, text)?,
+    })
 }
 
 impl Home {

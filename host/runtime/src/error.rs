@@ -22,6 +22,9 @@ pub enum Error {
     /// The plugin cannot be loaded.
     #[error("{0}")]
     Plugin(String),
+    /// This machine cannot confine native commands.
+    #[error("{0}")]
+    NoSandbox(String),
     /// No task has this ID, or several begin with it.
     #[error("{0}")]
     UnknownTask(String),

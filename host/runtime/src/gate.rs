@@ -106,6 +106,12 @@ impl Gate {
         self
     }
 
+    /// What the user has told a task also holds for its child.
+    pub(crate) fn inherit_answers(&self, parent: &Self) {
+        let answered = parent.state.lock().answered.clone();
+        self.state.lock().answered = answered;
+    }
+
     /// From now on nothing is asked, and an open question is denied.
     pub(crate) fn stop_asking(&self) {
         self.state.update(|state| state.asker = None);
@@ -113,6 +119,25 @@ impl Gate {
 
     /// Decides a request, asks about it if need be, and records the outcome.
     pub(crate) async fn permit(&self, request: &Request) -> Result<(), Denial> {
+        self.permit_noting(request, None).await
+    }
+
+    /// Permits each command in a script. If a rule denies one, nothing is asked about the others.
+    pub(crate) async fn permit_script(&self, script: &str, typed: bool) -> Result<(), Denial> {
+        let mut requests = self.grant.script_requests(script, typed);
+        requests.sort_by_cached_key(|request| self.decide(request).verdict);
+        for request in &requests {
+            self.permit(request).await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::permit`], with a `note` for the reason of a denial.
+    pub(crate) async fn permit_noting(
+        &self,
+        request: &Request,
+        note: Option<&str>,
+    ) -> Result<(), Denial> {
         let mut decision = self.decide(request);
         if decision.verdict == Verdict::Ask {
             decision = Box::pin(self.ask(request)).await;
@@ -122,7 +147,7 @@ impl Gate {
                 self.record(request, &decision.why, None);
                 Ok(())
             }
-            Verdict::Ask | Verdict::Deny => Err(self.refuse(request, &decision.why)),
+            Verdict::Ask | Verdict::Deny => Err(self.refuse_noting(request, &decision.why, note)),
         }
     }
 
@@ -134,7 +159,12 @@ impl Gate {
 
     /// Records that `request` failed.
     pub(crate) fn refuse(&self, request: &Request, why: &Why) -> Denial {
-        let denial = why.denial(request.spell(self.grant.places()));
+        self.refuse_noting(request, why, None)
+    }
+
+    fn refuse_noting(&self, request: &Request, why: &Why, note: Option<&str>) -> Denial {
+        let mut denial = why.denial(request, self.grant.places());
+        denial.reason.extend(note.map(|note| format!("; {note}")));
         self.record(request, why, Some(&denial));
         denial
     }
@@ -174,13 +204,12 @@ impl Gate {
             reason: self.grant.reason(request).map(str::to_owned),
         };
         self.streams.drained().await;
-        self.host.table().set_status(self.task, Status::Asking);
+        let _asking = Asking::begin(self);
         let answer = tokio::select! {
             biased;
             () = self.state.until(|state| state.asker.is_none().then_some(())) => None,
             answer = asker.ask(question) => Some(answer),
         };
-        self.host.table().set_status(self.task, Status::Running);
         let Some(answer) = answer else { return open };
         let yes = matches!(answer, Answer::AllowOnce | Answer::AllowAlways);
         self.state.lock().answered.push((request.clone(), yes));
@@ -233,6 +262,22 @@ impl Gate {
         drop(state);
         let request = request.spell(self.grant.places());
         self.host.table().decided(self.task, request, why, denial, room == 1);
+    }
+}
+
+/// While this lives, the task's status is `asking`.
+struct Asking<'a>(&'a Gate);
+
+impl<'a> Asking<'a> {
+    fn begin(gate: &'a Gate) -> Self {
+        gate.host.table().set_status(gate.task, Status::Asking);
+        Self(gate)
+    }
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        self.0.host.table().set_status(self.0.task, Status::Running);
     }
 }
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-/// The folders in which bghost keeps a user's files. No grant opens them to a task.
+/// The folders in which bghost keeps a user's files. No grant opens the first three to a task.
 #[derive(Debug, Clone)]
 pub struct Home {
     /// The user's policy, trusted workspace policies and remembered answers.
@@ -19,13 +19,20 @@ pub struct Home {
     pub cache: PathBuf,
     /// Each session's journal, socket and output files.
     pub state: PathBuf,
+    /// What commands download and cache, for each workspace. A command may write to its own.
+    pub packages: PathBuf,
 }
 
 impl Home {
-    /// All three folders under `root`.
+    /// All the folders under `root`.
     pub fn under(root: impl AsRef<Path>) -> Self {
         let root = root.as_ref();
-        Self { config: root.join("config"), cache: root.join("cache"), state: root.join("state") }
+        Self {
+            config: root.join("config"),
+            cache: root.join("cache"),
+            state: root.join("state"),
+            packages: root.join("packages"),
+        }
     }
 
     /// The folders that `BGHOST_HOME` names, else those of XDG. For a user without a home they
@@ -54,6 +61,7 @@ impl Home {
             config: xdg("XDG_CONFIG_HOME", ".config")?,
             cache: xdg("XDG_CACHE_HOME", ".cache")?,
             state: xdg("XDG_STATE_HOME", ".local/state")?,
+            packages: xdg("XDG_CACHE_HOME", ".cache")?.with_file_name("bghost-packages"),
         })
     }
 
@@ -61,6 +69,10 @@ impl Home {
     pub fn session(&self, name: Option<&str>, workspace: &Path) -> PathBuf {
         let folder = name.map_or_else(|| workspace_key(workspace), |name| format!("named-{name}"));
         self.state.join(folder)
+    }
+
+    pub(crate) fn packages_of(&self, workspace: &Path) -> PathBuf {
+        self.packages.join(workspace_key(workspace))
     }
 
     /// Makes `folder`, and checks that it is this user's alone.

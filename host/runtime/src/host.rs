@@ -1,6 +1,7 @@
 //! The host: what an embedder holds, and every front end goes through.
 
 mod builder;
+mod doctor;
 mod notifications;
 mod start;
 mod wait;
@@ -21,6 +22,7 @@ pub use self::wait::Started;
 pub(crate) use self::wait::Waiter;
 use crate::plugin::Plugins;
 use crate::policy::Policy;
+use crate::process::Natives;
 use crate::table::Table;
 use crate::task::Task;
 use crate::{Cause, Error, Home, OutputReader, Record, Result, TaskId};
@@ -35,10 +37,11 @@ struct Owner(Arc<Shared>);
 pub(crate) struct Shared {
     table: Mutex<Table>,
     pub(crate) plugins: Plugins,
+    pub(crate) natives: Natives,
     pub(crate) keeps_journal: bool,
     runtime: Handle,
     policy: Policy,
-    home: Option<Home>,
+    pub(crate) home: Option<Home>,
     workspace: PathBuf,
     /// What `~` means.
     user_home: Option<PathBuf>,

@@ -25,9 +25,11 @@ mod gate;
 mod home;
 mod host;
 mod journal;
+mod net;
 mod notification;
 mod output;
 mod plugin;
+mod process;
 mod streams;
 mod table;
 mod task;
@@ -35,6 +37,7 @@ mod wasm;
 mod watched;
 
 pub use bghost_policy as policy;
+pub use bghost_sandbox::{Level, Protection, hide_arguments};
 
 pub use config::{PolicyFile, workspace_of};
 pub use error::{Error, Result};

@@ -1,5 +1,6 @@
 //! Plugins: from a name or a path to compiled code.
 
+mod builtin;
 mod cache;
 mod inspect;
 
@@ -10,10 +11,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+pub(crate) use self::builtin::SHELL;
 use self::cache::{Cache, Identity};
 pub(crate) use self::inspect::Shape;
 use self::inspect::Summary;
-use crate::policy::{Limit, Limits, Manifest, Request};
+use crate::policy::{Kind, Limit, Limits, Manifest, Request, Rule};
 use crate::wasm::{self, Code, Compiled, Engines};
 use crate::{Error, Result};
 
@@ -40,22 +42,28 @@ pub(crate) struct Plugin {
     pub(crate) shape: Shape,
     /// What the user called it.
     label: String,
-    path: PathBuf,
+    source: Source,
     size: u64,
     code_size: u64,
     /// For the pooled engine, and for the plain one.
     code: [OnceCell<Code>; 2],
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Source {
+    File(PathBuf, Identity),
+    BuiltIn(String),
+}
+
 impl Plugin {
-    fn new(label: &str, path: PathBuf, summary: Summary) -> Result<Self> {
+    fn new(label: &str, source: Source, summary: Summary) -> Result<Self> {
         let Summary { digest, shape, manifest, size, code_size } = summary;
         let manifest =
             manifest.map(|text| Manifest::parse(&format!("the manifest in {label}"), &text));
         let manifest = manifest.transpose()?.map(Arc::new);
         let name = match &manifest {
             Some(manifest) => manifest.name.clone(),
-            None => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            None => Path::new(label).file_stem().unwrap_or_default().to_string_lossy().into_owned(),
         };
         let label = label.to_owned();
         Ok(Self {
@@ -64,7 +72,7 @@ impl Plugin {
             manifest,
             shape,
             label,
-            path,
+            source,
             size,
             code_size,
             code: Default::default(),
@@ -73,7 +81,35 @@ impl Plugin {
 
     /// The request to start it.
     pub(crate) fn request(&self) -> Request {
-        Request::Plugin { name: None, digest: self.digest.clone() }
+        Request::Plugin {
+            name: self.built_in_name().map(str::to_owned),
+            digest: self.digest.clone(),
+        }
+    }
+
+    pub(crate) fn built_in_name(&self) -> Option<&str> {
+        matches!(self.source, Source::BuiltIn(_)).then_some(&self.label)
+    }
+
+    /// The script that `args` give it, if it is the shell.
+    pub(crate) fn script_in<'a>(&self, args: &'a [String]) -> Option<&'a str> {
+        match args {
+            _ if self.built_in_name() != Some(SHELL) => None,
+            [script] => Some(script),
+            [flag, script] if flag == "--pty" => Some(script),
+            _ => None,
+        }
+    }
+
+    /// Whether it may start commands or tasks or connect out, and so needs its caller's settings.
+    pub(crate) fn may_reach_out(&self) -> bool {
+        let reaches_out = |(rule, _): &(Rule, String)| {
+            matches!(rule.kind(), Kind::Bash | Kind::Plugin | Kind::Net)
+        };
+        match &self.manifest {
+            Some(manifest) => manifest.capabilities.iter().any(reaches_out),
+            None => self.shape == Shape::Executor,
+        }
     }
 
     pub(crate) fn prefers_background(&self) -> bool {
@@ -88,7 +124,7 @@ impl Plugin {
 pub(crate) struct Plugins {
     pub(crate) engines: Engines,
     cache: Option<Cache>,
-    loaded: Mutex<HashMap<(PathBuf, Identity), Arc<Plugin>>>,
+    loaded: Mutex<HashMap<Source, Arc<Plugin>>>,
     on_compile: Option<OnCompile>,
 }
 
@@ -103,21 +139,28 @@ impl Plugins {
 
     /// The plugin that `label` names, if its file holds no more than `most` bytes.
     pub(crate) async fn find(&self, label: &str, cwd: &Path, most: u64) -> Result<Arc<Plugin>> {
-        let path = cwd.join(label);
-        let key = (path, inspect::identify(label, &cwd.join(label), most)?);
+        let built_in = builtin::find(label);
+        let key = match (built_in, cwd.join(label)) {
+            (Some(_), _) => Source::BuiltIn(label.to_owned()),
+            (None, path) => inspect::identify(label, &path, most)
+                .map(|identity| Source::File(path, identity))?,
+        };
         if let Some(plugin) = self.loaded.lock().get(&key) {
             return Ok(plugin.clone());
         }
-        let (path, identity) = key.clone();
-        let (summary, settled) = match self.cache.as_ref().and_then(|cache| cache.summary(identity))
-        {
-            Some(summary) => (summary, true),
-            None => {
-                let (label, path, cache) = (label.to_owned(), path.clone(), self.cache.clone());
-                blocking(move || summarize(&label, &path, identity, cache)).await?
+        let (summary, settled) = match key.clone() {
+            Source::BuiltIn(_) => (inspect::summarize(label, built_in.unwrap_or_default())?, true),
+            Source::File(path, identity) => {
+                match self.cache.as_ref().and_then(|cache| cache.summary(identity)) {
+                    Some(summary) => (summary, true),
+                    None => {
+                        let (label, cache) = (label.to_owned(), self.cache.clone());
+                        blocking(move || summarize(&label, &path, identity, cache)).await?
+                    }
+                }
             }
         };
-        let plugin = Arc::new(Plugin::new(label, path, summary)?);
+        let plugin = Arc::new(Plugin::new(label, key.clone(), summary)?);
         if !settled {
             return Ok(plugin);
         }
@@ -170,11 +213,14 @@ impl Plugins {
         let compiling = Compiling { name: plugin.name.clone(), code_size: plugin.code_size };
         let _progress = self.on_compile.as_ref().map(|show| show(&compiling));
         let (engine, cache) = (engine.clone(), self.cache.clone());
-        let Plugin { label, path, digest, shape, size, .. } = plugin;
-        let (label, path, digest, shape, size) =
-            (label.clone(), path.clone(), digest.clone(), *shape, *size);
+        let Plugin { label, source, digest, shape, size, .. } = plugin;
+        let (label, source, digest, shape, size) =
+            (label.clone(), source.clone(), digest.clone(), *shape, *size);
         blocking(move || {
-            let (bytes, _) = inspect::read(&label, &path, size)?;
+            let bytes = match source {
+                Source::File(path, _) => inspect::read(&label, &path, size)?.0,
+                Source::BuiltIn(name) => builtin::find(&name).unwrap_or_default().to_vec(),
+            };
             // The gate has passed this digest, and no other bytes may run under it.
             if inspect::digest(&bytes) != digest {
                 return Err(Error::Plugin(format!(

@@ -1,7 +1,8 @@
 //! A task's standard streams: what a foreground caller sees and types, and what is kept on disk.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,10 @@ pub struct Terminals {
     pub stdout: bool,
     /// Standard error.
     pub stderr: bool,
+    /// Standard output and error are the same file, so their order matters.
+    pub merged: bool,
+    /// The terminal's columns and rows.
+    pub size: Option<(u16, u16)>,
 }
 
 pub(crate) struct Streams {
@@ -47,6 +52,8 @@ pub(crate) struct Streams {
     /// The most that the console is shown when no file is kept.
     console_cap: Option<u64>,
     keep_input: bool,
+    /// The caller's own input, which a command can be given as it is.
+    pub(crate) direct_input: OnceLock<OwnedFd>,
     outgoing: Watched<Outgoing>,
     incoming: Watched<Incoming>,
 }
@@ -83,6 +90,7 @@ impl Streams {
             console_cap: cap.filter(|_| output.is_none()),
             output: output.map(Arc::new),
             keep_input,
+            direct_input: OnceLock::new(),
             outgoing: Watched::new(Outgoing { attached, ..Outgoing::default() }),
             incoming: Watched::new(Incoming {
                 closed: !attached && !keep_input,
@@ -144,6 +152,10 @@ impl Streams {
         self.outgoing.until(|o| (!o.attached || o.pieces.is_empty()).then_some(())).await;
     }
 
+    pub(crate) async fn detached(&self) {
+        self.outgoing.until(|outgoing| (!outgoing.attached).then_some(())).await;
+    }
+
     /// Cuts the task loose from its console. What the console has not taken yet stays for it.
     pub(crate) fn detach(&self) {
         self.outgoing.update(|outgoing| outgoing.attached = false);
@@ -177,6 +189,22 @@ impl Streams {
         self.incoming
             .until(|incoming| (incoming.closed || incoming.waiting > 0).then_some(()))
             .await;
+    }
+
+    /// Waits for input. `None` at its end.
+    pub(crate) async fn next_input(&self) -> Option<Bytes> {
+        loop {
+            self.readable().await;
+            match self.read(CHUNK) {
+                Some(bytes) if bytes.is_empty() => {}
+                read => return read,
+            }
+        }
+    }
+
+    pub(crate) fn has_no_input(&self) -> bool {
+        let incoming = self.incoming.lock();
+        incoming.closed && incoming.waiting == 0
     }
 
     /// Adds input without waiting.

@@ -20,11 +20,13 @@ use crate::gate::Gate;
 use crate::host::Shared;
 use crate::plugin::Plugin;
 use crate::policy::Limits;
+use crate::process::Processes;
 use crate::streams::Streams;
 use crate::watched::Watched;
 use crate::{Error, Result};
 
 const MAX_MESSAGE: usize = 64 << 10;
+const MAX_NOTICES: usize = 20;
 const MAX_MAILBOX: usize = 256;
 
 /// A task that has not ended yet: all that its guest, its driver and the table share.
@@ -38,6 +40,11 @@ pub(crate) struct Task {
     pub(crate) surroundings: Arc<Surroundings>,
     /// The variables that passed the gate.
     pub(crate) variables: Variables,
+    /// The caller's variables that commands get without a rule, and those about its proxy.
+    pub(crate) ambient: Variables,
+    /// The script that the user typed, if this task is to run one.
+    pub(crate) typed_script: Option<String>,
+    pub(crate) processes: Processes,
     pub(crate) limits: Limits,
     /// When it must end at the latest: by its parent's timeout, and by its own once it runs.
     pub(crate) inherited_deadline: Option<Instant>,
@@ -67,6 +74,9 @@ pub(crate) struct Control {
     pub(crate) stop: Option<Cause>,
     /// It can end itself when asked, and so gets a grace period.
     pub(crate) heeds_stop: bool,
+    /// The host cannot go on with it.
+    pub(crate) failure: Option<Ending>,
+    pub(crate) notices: Vec<String>,
     pub(crate) mailbox: VecDeque<Message>,
     pub(crate) end: Option<Arc<Record>>,
 }
@@ -123,6 +133,21 @@ impl Task {
         if !self.streams.remark(&text) {
             self.host.table().notice(self.id, text);
         }
+    }
+
+    /// As [`Self::notice`], for what each of many commands might cause.
+    pub(crate) fn notice_once(&self, text: String) {
+        let mut control = self.control.lock();
+        if control.notices.len() < MAX_NOTICES && !control.notices.contains(&text) {
+            control.notices.push(text.clone());
+            drop(control);
+            self.notice(text);
+        }
+    }
+
+    /// Ends the task at once, from outside its guest.
+    pub(crate) fn fail(&self, ending: Ending) {
+        self.control.update(|control| _ = control.failure.get_or_insert(ending));
     }
 
     /// Takes output from the guest. A failure to keep it ends the task.

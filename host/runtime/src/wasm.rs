@@ -6,6 +6,7 @@ mod guest;
 mod limits;
 mod link;
 mod network;
+mod process_api;
 mod stdio;
 mod task_api;
 mod tasks_api;
@@ -32,7 +33,9 @@ mod bindings {
         imports: { default: async | trappable },
         exports: { default: async },
         with: {
-            "wasi:io/poll": wasmtime_wasi_io::bindings::wasi::io::poll,
+            "wasi:io": wasmtime_wasi_io::bindings::wasi::io,
+            "bghost:plugin/process.command": crate::process::Command,
+            "bghost:plugin/process.process": super::process_api::Child,
             "bghost:plugin/tasks.spec": crate::TaskSpec,
         },
     });
@@ -56,7 +59,10 @@ async fn enter(task: &Arc<Task>, code: &Code) -> wasmtime::Result<Ending> {
                 Ok(outcome) => {
                     let result = outcome.result.map(check_result).transpose();
                     let result = result.map_err(|error| Ending::failure(Cause::Budget, error))?;
-                    Ending { result, ..Ending::exit(outcome.exit_code) }
+                    match outcome.signal {
+                        None => Ending { result, ..Ending::exit(outcome.exit_code) },
+                        signal => Ending { result, signal, ..Ending::by(Cause::Signal) },
+                    }
                 }
                 Err(error) => returned_error(error),
             })

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, Termios, Winsize};
 
-use super::{BGHOST, World, eventually, finish};
+use super::{World, bghost, eventually, finish};
 
 pub(crate) struct Terminal {
     keyboard: File,
@@ -37,7 +37,7 @@ impl Terminal {
         // setsid makes it the controlling terminal, so that Ctrl+C is a signal.
         let mut command = world.program("setsid");
         command
-            .args(["--ctty", BGHOST])
+            .args(["--ctty", &bghost()])
             .args(world.words(line))
             .env("TERM", "xterm")
             .env("NO_COLOR", "1");

@@ -10,14 +10,27 @@ use clap::Args;
 use crate::context::Context;
 use crate::failure::Result;
 
+const SHELL: &str = "shell";
+
 #[derive(Args)]
 pub(crate) struct RunArgs {
     /// Preopen a folder for reading and writing, as wasmtime does
     #[arg(long, value_name = "HOST[::GUEST]", value_parser = preopen)]
     dir: Vec<Preopen>,
-    /// A .wasm file, and then its arguments
+    /// A .wasm file or a built-in plugin, and then its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PLUGIN", "ARG"], num_args = 1..)]
     command: Vec<String>,
+    #[command(flatten)]
+    start: StartArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ShArgs {
+    /// Give it a terminal, whose input stays open in the background
+    #[arg(long)]
+    pty: bool,
+    /// The script, as one argument
+    script: String,
     #[command(flatten)]
     start: StartArgs,
 }
@@ -37,7 +50,7 @@ pub(crate) struct StartArgs {
     /// Stop the task after this long, such as 90s [default: never]
     #[arg(long, value_name = "TIME", value_parser = |text: &str| Limit::Timeout.parse(text))]
     timeout: Option<u64>,
-    /// Fail the task if it needs more memory [default: 512MiB]
+    /// Fail the task if it needs more memory [default: 512MiB; none for a command]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::Memory.parse(text))]
     memory: Option<u64>,
     /// Keep no more output than this [default: 256MiB in the output file]
@@ -52,6 +65,9 @@ pub(crate) struct StartArgs {
     /// Run only while no other task with this lock does
     #[arg(long, value_name = "NAME")]
     lock: Option<String>,
+    /// Run commands without the sandbox; this also needs --allow Unsandboxed
+    #[arg(long)]
+    dangerously_disable_sandbox: bool,
     /// Set a variable; a name alone passes yours on
     #[arg(long, value_name = "K=V")]
     env: Vec<String>,
@@ -79,7 +95,21 @@ pub(crate) struct RuleArgs {
     mode: Option<Mode>,
 }
 
+impl ShArgs {
+    pub(crate) fn into_spec(self, context: &Context) -> Result<TaskSpec> {
+        let mut spec = self.start.into_spec(context)?;
+        spec.plugin = SHELL.to_owned();
+        spec.args = self.pty.then(|| "--pty".to_owned()).into_iter().chain([self.script]).collect();
+        spec.stdin |= self.pty;
+        Ok(spec)
+    }
+}
+
 impl RunArgs {
+    pub(crate) fn is_shell(&self) -> bool {
+        self.command[0] == SHELL
+    }
+
     pub(crate) fn into_spec(mut self, context: &Context) -> Result<TaskSpec> {
         let mut spec = self.start.into_spec(context)?;
         spec.plugin = self.command.remove(0);
@@ -99,6 +129,7 @@ impl StartArgs {
         spec.max_output = self.max_output;
         spec.persistent = self.persistent;
         spec.stdin = self.stdin;
+        spec.unsandboxed = self.dangerously_disable_sandbox;
         spec.lock = self.lock;
         for setting in self.env {
             match setting.split_once('=') {

@@ -1,7 +1,6 @@
 //! `bghost policy`.
 
-use bghost::Error;
-use bghost::policy::{Effect, Request, Verdict};
+use bghost::policy::{Effect, Grant, Verdict};
 use serde_json::json;
 
 use crate::args::{PolicyCommand, RuleArgs};
@@ -13,7 +12,7 @@ pub(super) fn run(context: &Context, command: PolicyCommand) -> Result<u8> {
     match command {
         PolicyCommand::Check { rules, request } => return check(context, rules, &request),
         PolicyCommand::Show(rules) => {
-            let grant = context.host()?.grant(&rules.into_spec(context)?)?;
+            let grant = grant(context, rules)?;
             show::report(context.json, &show::policy_json(grant.policy()), || {
                 show::policy_toml(grant.policy())
             })?;
@@ -32,13 +31,22 @@ pub(super) fn run(context: &Context, command: PolicyCommand) -> Result<u8> {
     Ok(0)
 }
 
-fn check(context: &Context, rules: RuleArgs, request: &str) -> Result<u8> {
+fn grant(context: &Context, rules: RuleArgs) -> Result<Grant> {
     let grant = context.host()?.grant(&rules.into_spec(context)?)?;
-    let request = Request::parse(request, grant.places())
-        .map_err(|error| Failure::usage(Error::Policy(error)))?;
-    let decision = grant.decide(&request);
+    grant
+        .policy()
+        .layers()
+        .iter()
+        .flat_map(|layer| &layer.notices)
+        .for_each(|notice| show::note(notice));
+    Ok(grant)
+}
+
+fn check(context: &Context, rules: RuleArgs, request: &str) -> Result<u8> {
+    let grant = grant(context, rules)?;
+    let (request, decision) = grant.explain(request).map_err(Failure::usage)?;
     let allowed = decision.verdict == Verdict::Allow;
-    let explained = decision.why.denial(request.spell(grant.places()));
+    let explained = decision.why.denial(&request, grant.places());
     let report = json!({
         "request": explained.request,
         "decision": decision.verdict,

@@ -10,7 +10,7 @@ use super::stdio::{Screen, Stdin, write_failure};
 use super::terminal::{CTRL_B, Terminal};
 use crate::context::Context;
 use crate::failure::{Result, STOPPED};
-use crate::rpc::Page;
+use crate::rpc::{Base64, Page};
 use crate::session::Client;
 use crate::show;
 
@@ -24,6 +24,8 @@ pub(crate) async fn attach(context: &Context, id: &str) -> Result<u8> {
             record.name
         ));
     }
+    let keys =
+        terminal.as_ref().filter(|_| record.pty).inspect(|terminal| terminal.pass_keys()).is_some();
     let screen = Screen::new();
     let print = async |page: &Page| match context.json {
         true => show::report(true, page, String::new),
@@ -44,7 +46,7 @@ pub(crate) async fn attach(context: &Context, id: &str) -> Result<u8> {
             let record = record?;
             show::foreground_end(&record, context.json).map(|()| record.exit_status())
         }
-        () = send_lines(client, id, terminal.is_some()) => {
+        () = send_lines(client, id, terminal.is_some(), keys) => {
             show::note(&format!("{} goes on in the background", record.name));
             Ok(0)
         }
@@ -52,8 +54,8 @@ pub(crate) async fn attach(context: &Context, id: &str) -> Result<u8> {
     }
 }
 
-/// Sends each line as `bghost send` would. Returns on Ctrl+B.
-async fn send_lines(client: &Client, id: &str, on_terminal: bool) {
+/// Sends each line as `bghost send` would, or else the `keys` as they come. Returns on Ctrl+B.
+async fn send_lines(client: &Client, id: &str, on_terminal: bool, keys: bool) {
     let send = async |params: Value| {
         if let Err(failure) = client.call::<Value>("task/send", params).await {
             failure.report();
@@ -64,6 +66,10 @@ async fn send_lines(client: &Client, id: &str, on_terminal: bool) {
         let bytes = stdin.read().await;
         if on_terminal && bytes.contains(&CTRL_B) {
             return;
+        }
+        if keys && !bytes.is_empty() {
+            send(json!({ "id": id, "data": Base64(bytes.into()) })).await;
+            continue;
         }
         pending.extend(&bytes);
         let complete = if bytes.is_empty() {

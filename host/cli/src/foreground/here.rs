@@ -24,6 +24,9 @@ pub(crate) async fn run_here(
 ) -> Result<u8> {
     let mut caller = Caller::user();
     caller.console = Some(terminals());
+    // A terminal stays out of a command's hands, so that it can read nothing that is typed later.
+    let shareable = caller.console.is_some_and(|terminals| !terminals.stdin);
+    caller.input = shareable.then(|| rustix::stdio::stdin().try_clone_to_owned().ok()).flatten();
     let mut started = signals.unless_raised(host.start_as(spec, caller)).await??;
     let id = started.record.id;
     let console =

@@ -111,7 +111,9 @@ impl Companion<'_> {
                 self.screen.show(stream, &data.0).await.map_err(write_failure)?;
             }
             (Some("task/changed"), _) => {
-                _ = self.task.send_replace(Some(decode::<Record>(message.params)?.id))
+                let record: Record = decode(message.params)?;
+                self.terminal.iter().filter(|_| record.pty).for_each(Terminal::pass_keys);
+                self.task.send_replace(Some(record.id));
             }
             (Some("permission/request"), Some(id)) if !self.leaving.get() => match &self.terminal {
                 Some(terminal) => {

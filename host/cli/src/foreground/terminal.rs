@@ -1,5 +1,6 @@
 //! The user's terminal: lines as usual, Ctrl+B, and single keys while a question is open.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -17,6 +18,8 @@ const ESCAPE: u8 = 0x1b;
 /// The terminal's settings are restored when this is dropped.
 pub(crate) struct Terminal {
     original: Termios,
+    /// The task has a terminal of its own, which does the echoing and the line editing.
+    raw: Cell<bool>,
 }
 
 impl Terminal {
@@ -36,14 +39,28 @@ impl Terminal {
 
     pub(super) fn take() -> Option<Self> {
         let original = Self::is_available().then(|| termios::tcgetattr(stdin()).ok())??;
-        let terminal = Self { original };
+        let terminal = Self { original, raw: Cell::new(false) };
         terminal.read_lines();
         Some(terminal)
     }
 
-    /// Line editing stays as it is, and Ctrl+B ends a line just as Enter does.
-    pub(super) fn read_lines(&self) {
+    /// From now on each key but Ctrl+C goes to the task as it is pressed.
+    pub(super) fn pass_keys(&self) {
+        self.raw.set(true);
+        self.read_lines();
+    }
+
+    fn single_keys(&self) -> Termios {
         let mut settings = self.original.clone();
+        settings.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
+        settings.special_codes[SpecialCodeIndex::VMIN] = 1;
+        settings.special_codes[SpecialCodeIndex::VTIME] = 0;
+        settings
+    }
+
+    /// Line editing stays as it is, and Ctrl+B ends a line just as Enter does.
+    fn read_lines(&self) {
+        let mut settings = if self.raw.get() { self.single_keys() } else { self.original.clone() };
         settings.special_codes[SpecialCodeIndex::VEOL] = CTRL_B;
         termios::tcsetattr(stdin(), OptionalActions::Now, &settings).ok();
     }
@@ -51,11 +68,7 @@ impl Terminal {
     /// Shows a question and switches to single keys. What was typed before is dropped, so that it
     /// cannot pass for the answer.
     pub(super) fn ask(&self, question: &Question) {
-        let mut settings = self.original.clone();
-        settings.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
-        settings.special_codes[SpecialCodeIndex::VMIN] = 1;
-        settings.special_codes[SpecialCodeIndex::VTIME] = 0;
-        termios::tcsetattr(stdin(), OptionalActions::Flush, &settings).ok();
+        termios::tcsetattr(stdin(), OptionalActions::Flush, &self.single_keys()).ok();
 
         let (bold, mark) = (Style::new().bold(), AnsiColor::Yellow.on_default().bold());
         let (plugin, request) = (line(&question.plugin), line(&question.request));

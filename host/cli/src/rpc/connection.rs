@@ -36,6 +36,8 @@ pub(crate) struct Service {
 
 pub(super) struct Connection {
     pub(super) service: Arc<Service>,
+    /// The client's process ID.
+    pub(super) process: Option<i32>,
     pub(super) outbox: Outbox,
     pub(super) settings: watch::Sender<Settings>,
     /// The reader behind `queue/read`.
@@ -62,11 +64,13 @@ pub(super) struct Settings {
 /// Serves one client. Once its input ends, open requests go on until it is `gone`.
 pub(crate) async fn serve(
     service: Arc<Service>,
+    process: Option<i32>,
     reader: impl AsyncRead + Unpin,
     writer: impl AsyncWrite + Unpin,
     gone: impl Future<Output = ()>,
 ) {
     let connection = Arc::new(Connection {
+        process,
         outbox: Outbox::default(),
         settings: watch::Sender::default(),
         reader: service.host.notifications().into(),

@@ -163,7 +163,7 @@ impl Connection {
                 *self.changes.lock() = Some(self.host().changes());
             }
         });
-        Hello { version: VERSION.to_owned(), protocol: PROTOCOL, enforced: vec!["wasm".to_owned()] }
+        Hello { version: VERSION.to_owned(), protocol: PROTOCOL, enforced: self.host().enforced() }
     }
 
     async fn start(self: &Arc<Self>, again: bool, mut params: Value) -> Result<Started> {
@@ -171,7 +171,11 @@ impl Connection {
         // Only the session's user can reach its socket, and they are the authority.
         let mut caller = Caller::user();
         // Never the session's own variables: those are of whoever happened to start it.
-        caller.variables = Some(about.variables.into_iter().flatten().collect());
+        caller.variables = Some(
+            about
+                .variables
+                .map_or_else(|| self.client_variables(), |given| given.into_iter().collect()),
+        );
         caller.console = about.console;
         let prompts = about.prompts.unwrap_or(self.settings.borrow().prompts);
         caller.asker = prompts.then(|| self.clone() as Arc<dyn Asker>);
@@ -180,6 +184,18 @@ impl Connection {
         }
         let id = self.task(serde_json::json!({ "id": take(&mut params, "id") }))?;
         Ok(self.host().respawn(id, parse::<TaskSpec>(params)?, caller).await?)
+    }
+
+    /// The variables that the client's process was started with.
+    fn client_variables(&self) -> Vec<(String, String)> {
+        let block = self
+            .process
+            .and_then(|pid| std::fs::read(format!("/proc/{pid}/environ")).ok())
+            .unwrap_or_default();
+        let settings = block
+            .split(|byte| *byte == 0)
+            .filter_map(|setting| str::from_utf8(setting).ok()?.split_once('='));
+        settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 
     /// Stays with a task while it is in the foreground, and stops it if the client goes first.

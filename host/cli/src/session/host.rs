@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{future, thread};
 
-use bghost::{Error, Host};
+use bghost::Error;
 use rustix::fs::inotify;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
@@ -74,12 +74,12 @@ impl Session {
             }
             thread::sleep(Duration::from_millis(5));
         }
+        let builder = context.builder()?;
         // Guests get threads of their own, so that clients are answered however many of them spin.
         let guests = runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_name("bghost-guest")
             .build()?;
-        let builder = Host::builder().home(context.home.clone()).workspace(&context.workspace);
         let listen = |host| {
             let socket = folder.join(SOCKET_FILE);
             fs::remove_file(&socket).ok();
@@ -147,11 +147,12 @@ impl Session {
 }
 
 async fn serve(service: Arc<Service>, mut socket: UnixStream) {
-    let is_ours =
-        socket.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
+    let peer = socket.peer_cred().ok();
+    let is_ours = peer.is_some_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
     let Some(copy) = socket.as_fd().try_clone_to_owned().ok().filter(|_| is_ours) else { return };
     let (reader, writer) = socket.split();
-    rpc::serve(service.clone(), reader, writer, hung_up(&copy)).await;
+    rpc::serve(service.clone(), peer.and_then(|peer| peer.pid()), reader, writer, hung_up(&copy))
+        .await;
     if *service.ending.borrow() {
         // Left open, so that `session stop` returns only when the process is gone.
         std::mem::forget(copy);

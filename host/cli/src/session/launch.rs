@@ -11,12 +11,13 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 
 /// The only variables that the session keeps from whoever happens to start it.
-const KEPT_VARIABLES: [&str; 7] = [
+const KEPT_VARIABLES: [&str; 8] = [
     "HOME",
     "TMPDIR",
     "XDG_CONFIG_HOME",
     "XDG_CACHE_HOME",
     "XDG_STATE_HOME",
+    "BGHOST_LANDLOCK_ABI",
     "BGHOST_LOG",
     "RUST_BACKTRACE",
 ];

@@ -40,7 +40,7 @@ pub(crate) fn foreground_end(record: &Record, json: bool) -> Result<()> {
     let printed = if json { report(true, record, String::new) } else { result(record) };
     denials(record);
     match (&record.error, record.status) {
-        (Some(error), _) => super::error(&format!("{}: {error}", line(&record.name))),
+        (Some(error), _) => super::error(&format!("{}: {error}", line(&record.plugin))),
         (None, Status::Stopped) => note(&outcome(record)),
         _ => {}
     }

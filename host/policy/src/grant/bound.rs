@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::path::Relation;
-use crate::{Effect, Layer, Places, Request, Sourced};
+use crate::{Effect, Endpoint, Layer, NetHost, Places, Request, Sourced};
 
 #[derive(Debug, Clone)]
 pub(super) struct BoundRules {
@@ -29,6 +29,18 @@ impl BoundRules {
 
     pub(super) fn bases(&self, places: &Places) -> impl Iterator<Item = &Path> {
         self.bound(places).iter().flatten().map(PathBuf::as_path)
+    }
+
+    /// Each rule that has a path, once for each place where that path stands.
+    pub(super) fn paths(
+        &self,
+        places: &Places,
+        is_users: bool,
+    ) -> impl Iterator<Item = PathRule<'_>> {
+        let rules = self.layer.rules.iter().zip(self.bound(places));
+        rules.flat_map(move |(sourced, bases)| {
+            bases.iter().map(move |base| PathRule { sourced, base, is_users })
+        })
     }
 
     fn relation(&self, at: usize, path: &Path, places: &Places) -> Option<Relation> {
@@ -67,6 +79,33 @@ impl BoundRules {
     }
 }
 
+/// A rule about a path, fixed to a place.
+#[derive(Debug, Clone, Copy)]
+pub struct PathRule<'a> {
+    /// The rule.
+    pub sourced: &'a Sourced,
+    /// Where the part of its path before any glob stands.
+    pub base: &'a Path,
+    /// Whether it comes from a source that may add rights.
+    pub is_users: bool,
+}
+
+impl PathRule<'_> {
+    fn relation(&self, path: &Path) -> Option<Relation> {
+        self.sourced.rule.path().map(|pattern| pattern.relation(self.base, path))
+    }
+
+    /// Whether it covers `path`.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.relation(path) == Some(Relation::Covered)
+    }
+
+    /// Whether its glob may match inside `folder`.
+    pub fn searches(&self, folder: &Path) -> bool {
+        self.relation(folder) == Some(Relation::Searched)
+    }
+}
+
 fn bases(sourced: &Sourced, places: &Places) -> Vec<PathBuf> {
     let Some(typed) = sourced.rule.path().and_then(|pattern| pattern.base(places)) else {
         return Vec::new();
@@ -97,7 +136,12 @@ impl Protected {
     }
 
     pub(super) fn covers(&self, request: &Request, places: &Places) -> bool {
-        let Some(path) = request.path() else { return false };
+        let path = match request {
+            Request::Read(path)
+            | Request::Edit(path)
+            | Request::Net(Endpoint { host: NetHost::Unix(path), .. }) => path,
+            _ => return false,
+        };
         let [private, read_only] = self.paths(places);
         let within = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
         is_process_folder(path)

@@ -13,6 +13,7 @@ use tokio::runtime::Handle;
 use super::{Host, Owner, Shared};
 use crate::plugin::{OnCompile, Plugins};
 use crate::policy::Policy;
+use crate::process::Natives;
 use crate::table::Table;
 use crate::wasm::Engines;
 use crate::{Compiling, Error, Home, Result, TaskId, home};
@@ -34,6 +35,7 @@ pub struct HostBuilder {
     pool: Option<usize>,
     runtime: Option<Handle>,
     on_compile: Option<OnCompile>,
+    landlock_abi: Option<u8>,
 }
 
 impl HostBuilder {
@@ -98,6 +100,13 @@ impl HostBuilder {
         self
     }
 
+    /// Uses Landlock at no version above `abi`, to see how commands fare on an older kernel. 0 acts
+    /// as if it were missing. The default is the newest that the kernel has.
+    pub fn landlock_abi(mut self, abi: u8) -> Self {
+        self.landlock_abi = Some(abi);
+        self
+    }
+
     /// Makes the host.
     pub fn build(self) -> Result<Host> {
         let no_runtime = |_| Error::Invalid("a host must be built inside a tokio runtime".into());
@@ -106,6 +115,11 @@ impl HostBuilder {
         let workspace =
             fs::canonicalize(&workspace).map_err(Error::io("use the workspace", &workspace))?;
 
+        let natives = Natives::new(self.landlock_abi);
+        if self.pool.is_some() {
+            // Before the pool is mapped. If it fails now, the first command tries again and says why.
+            natives.spawner.prepare().ok();
+        }
         let pool =
             self.pool.map(|tasks| tasks.min(room_in_maps()).min(room_in_descriptors()).max(1));
         let engines = Engines::new(pool);
@@ -138,6 +152,7 @@ impl HostBuilder {
         Ok(Host(Arc::new(Owner(Arc::new(Shared {
             table: Mutex::new(table),
             plugins: Plugins::new(engines, cache, self.on_compile),
+            natives,
             keeps_journal: self.session.is_some(),
             runtime,
             policy: self.policy,

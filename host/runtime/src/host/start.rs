@@ -1,6 +1,7 @@
 //! From a request to a task in the table: its grant, its plugin and its variables.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
@@ -13,7 +14,9 @@ use crate::plugin::Plugin;
 use crate::policy::{Effect, Grant, Kind, Layer, Limit, Places, Policy, Request, Verdict};
 use crate::streams::Streams;
 use crate::task::{self, Surroundings, Task, Variables};
-use crate::{Asker, Console, Error, Preopen, Record, Result, TaskId, TaskSpec, Terminals};
+use crate::{
+    Asker, Console, Error, Preopen, Record, Result, TaskId, TaskSpec, Terminals, net, process,
+};
 
 /// How far below a task that a caller started its descendants may go.
 const MAX_DEPTH: usize = 8;
@@ -29,6 +32,9 @@ pub struct Caller {
     pub variables: Option<Vec<(String, String)>>,
     /// Set to get a [`Console`] for a foreground task.
     pub console: Option<Terminals>,
+    /// The caller's own input, if it is no terminal. A foreground task's commands then read it
+    /// directly, and leave in it what they do not read.
+    pub input: Option<OwnedFd>,
     /// Who answers a foreground task's questions. Without one they are denied.
     pub asker: Option<Arc<dyn Asker>>,
 }
@@ -155,6 +161,7 @@ impl Shared {
         });
         let policy = policy.with(request.clone());
         let mut overruled = policy.overruled(&request);
+        overruled.extend(policy.layers().iter().flat_map(|layer| layer.notices.clone()));
         let grant = Grant::new(policy, places.into());
         overruled.extend(grant.ineffective(&request, &spec.allow));
         Ok(Plan { grant, plugin, surroundings: surroundings.into(), overruled })
@@ -187,7 +194,11 @@ impl Shared {
                 )?
             }
         };
+        // Through the parent's gate first, where the user can be asked and a denial is on a record.
         parent.gate.permit(&plugin.request()).await?;
+        if let Some(script) = plugin.script_in(&spec.args) {
+            parent.gate.permit_script(script, false).await?;
+        }
         let grant = parent.gate.grant().child(spec.layer("the parent's request")?);
         let plan = Plan {
             grant,
@@ -195,7 +206,10 @@ impl Shared {
             surroundings: parent.surroundings.clone(),
             overruled: Vec::new(),
         };
-        let caller = Caller { variables: Some(parent.variables.to_vec()), ..Caller::default() };
+        let caller = Caller {
+            variables: Some([&parent.ambient[..], &parent.variables].concat()),
+            ..Caller::default()
+        };
         spec.background = Some(true);
         Ok(self.launch(spec, plan, caller, Some(parent)).await?.record.id)
     }
@@ -224,28 +238,62 @@ impl Shared {
             Arc::new(Streams::new(console, output, limits.explicit(Limit::MaxOutput), spec.stdin));
 
         let home = self.home.as_ref().filter(|_| parent.is_none());
-        let answers = home.map(|home| home.answers(&grant.places().workspace, &plugin.digest));
+        let answers = home.map(|home| {
+            home.answers(
+                &grant.places().workspace,
+                plugin.built_in_name().unwrap_or(&plugin.digest),
+            )
+        });
         if let Some(remembered) = answers.as_ref().map(Answers::load).transpose()?.flatten() {
             grant = grant.with_answers(remembered);
         }
         let mut gate =
             Gate::new(self.clone(), id, plugin.name.clone(), grant, streams.clone(), caller.asker)
                 .remembering(answers);
-        if parent.is_none() {
-            gate.permit(&plugin.request()).await?;
+        match parent {
+            Some(parent) => gate.inherit_answers(&parent.gate),
+            None => gate.permit(&plugin.request()).await?,
         }
         if let Some(manifest) = plugin.manifest.clone() {
             gate = gate.narrow(|grant| grant.with_manifest(manifest));
         }
+        let script = plugin.script_in(&spec.args);
+        if let Some(script) = script {
+            gate = gate.narrow(Grant::with_workspace);
+            // Now, while the caller can still be asked and told, and not once it is in the background.
+            process::check_size(script)?;
+            gate.permit_script(script, caller.is_user).await?;
+        }
+        if spec.unsandboxed {
+            gate.permit(&Request::Unsandboxed).await?;
+        } else if script.is_some() {
+            self.natives.abi()?;
+        }
+        let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
         let code = self.plugins.code(&plugin, &limits).await?;
         if background {
             gate.stop_asking();
         }
-        let variables = pass_variables(&gate, &spec, caller.variables).await;
+        let needs_variables = plugin.may_reach_out() || gate.grant().concerns(Kind::Env);
+        let offered = if needs_variables {
+            caller.variables.unwrap_or_else(own_variables)
+        } else {
+            Vec::new()
+        };
+        let is_ambient = |(name, _): &&(String, String)| {
+            bghost_sandbox::is_ambient(name) || net::is_proxy_variable(name)
+        };
+        let ambient = offered.iter().filter(is_ambient).cloned().collect();
+        let variables = pass_variables(&gate, &spec, offered).await;
+        if let Some(input) = caller.input.filter(|_| console.is_some()) {
+            streams.direct_input.get_or_init(|| input);
+        }
 
-        let name = spec.name.clone().unwrap_or_else(|| plugin.name.clone());
+        let name =
+            spec.name.clone().unwrap_or_else(|| script.map_or(plugin.name.clone(), label_of));
         let mut record = Record::new(id, name, plugin.name.clone());
         record.background = background;
+        record.pty = script.is_some() && spec.args.len() > 1;
         record.parent = parent.map(|parent| parent.id);
         record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
         let task = Arc::new(Task {
@@ -259,6 +307,9 @@ impl Shared {
             plugin,
             surroundings,
             variables,
+            ambient,
+            typed_script,
+            processes: Default::default(),
             limits,
             inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
             deadline: Default::default(),
@@ -284,6 +335,11 @@ fn user_layer(spec: &TaskSpec, surroundings: &Surroundings, places: &Places) -> 
     Ok(spec.layer("the command line")?.with(Effect::Allow, named?))
 }
 
+/// The start of a script, to tell its task from others.
+fn label_of(script: &str) -> String {
+    script.trim().lines().next().unwrap_or_default().chars().take(60).collect()
+}
+
 fn own_variables() -> Vec<(String, String)> {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
@@ -296,12 +352,10 @@ fn own_variables() -> Vec<(String, String)> {
 async fn pass_variables(
     gate: &Gate,
     spec: &TaskSpec,
-    inherited: Option<Vec<(String, String)>>,
+    inherited: Vec<(String, String)>,
 ) -> Variables {
-    let mut offered = BTreeMap::new();
-    if gate.grant().concerns(Kind::Env) {
-        offered.extend(inherited.unwrap_or_else(own_variables));
-    }
+    let mut offered =
+        BTreeMap::from_iter(inherited.into_iter().filter(|_| gate.grant().concerns(Kind::Env)));
     offered.extend(spec.env.clone());
     let mut passed = Vec::new();
     for (name, value) in offered {

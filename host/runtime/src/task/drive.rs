@@ -11,10 +11,13 @@ use tokio::time::{self, Instant};
 
 use super::{Cause, Ending, Task};
 use crate::policy::units::format_duration;
+use crate::process::Wanted;
 use crate::wasm::{self, Code};
 
 /// How long a task that heeds a stop may take to end itself.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long a guest whose commands have ended may take to say how they did.
+const LAST_WORD: Duration = Duration::from_millis(50);
 
 /// The task's whole life. However the future ends, also by being dropped with its runtime, the
 /// task gets its final state.
@@ -31,6 +34,8 @@ pub(crate) fn drive(task: Arc<Task>, code: Code) -> impl Future<Output = ()> {
                 .unwrap_or_else(|panic| Ending::failure(Cause::Error, describe_panic(&*panic))),
             Err(cause) => Ending::by(cause),
         };
+        task.processes.end(Wanted::Killed).await;
+        judge(&task, &mut finish.ending);
         if finish.ending.cause.is_stop() {
             let descendants = task.host.table().live_descendants(task.id);
             for descendant in descendants {
@@ -53,27 +58,40 @@ async fn run(task: &Arc<Task>, code: Code) -> Ending {
         task.stop_requested().await
     };
     let mut guest = Box::pin(wasm::run(task, code));
-    let cause = tokio::select! {
+    let (cause, last_word) = tokio::select! {
         // A stop comes first, or a spinning guest would get one more time slice.
         biased;
-        cause = task.stop_requested() => cause,
-        cause = timed_out => cause,
-        ending = &mut guest => match heeded_stop(task) {
-            // The guest saw the flag between two polls, and returned because of it.
-            Some(cause) => return stopped(task, cause, Some(ending)),
-            None => return judge_denials(task, ending),
+        ending = task.control.until(|control| control.failure.clone()) => return ending,
+        cause = task.stop_requested() => (cause, wind_down(task, guest).await),
+        cause = timed_out => (cause, wind_down(task, guest).await),
+        ending = &mut guest => match task.control.lock().stop {
+            Some(cause) => (cause, Some(ending)),
+            None => return ending,
         },
     };
-    let last_word = match heeded_stop(task) {
-        Some(_) => time::timeout(GRACE, guest).await.ok(),
-        None => None,
-    };
-    stopped(task, cause, last_word)
+    let heeds = task.control.lock().heeds_stop;
+    match last_word {
+        // It ended by itself, just as the stop came.
+        Some(ending) if !heeds && !task.processes.were_interrupted() => ending,
+        _ => stopped(task, cause, last_word),
+    }
 }
 
-fn heeded_stop(task: &Task) -> Option<Cause> {
-    let control = task.control.lock();
-    control.stop.filter(|_| control.heeds_stop)
+/// The polite part of a stop: SIGTERM for its commands, and time for a guest that can use it.
+async fn wind_down(task: &Task, guest: impl Future<Output = Ending>) -> Option<Ending> {
+    let heeds = task.control.lock().heeds_stop;
+    if !heeds && !task.processes.any() {
+        return None;
+    }
+    let patience = async {
+        task.processes.end(Wanted::Terminated).await;
+        time::sleep(if heeds { GRACE } else { LAST_WORD }).await;
+    };
+    tokio::select! {
+        biased;
+        ending = guest => Some(ending),
+        _ = time::timeout(GRACE, patience) => None,
+    }
 }
 
 fn stopped(task: &Task, cause: Cause, last_word: Option<Ending>) -> Ending {
@@ -86,10 +104,16 @@ fn stopped(task: &Task, cause: Cause, last_word: Option<Ending>) -> Ending {
     }
 }
 
-fn judge_denials(task: &Task, mut ending: Ending) -> Ending {
+/// Brings in what the host knows and the guest may have kept to itself.
+fn judge(task: &Task, ending: &mut Ending) {
+    if let Some(failure) = task.control.lock().failure.take() {
+        *ending = failure;
+    }
     let denied = task.gate.has_denied();
     match ending.cause {
-        Cause::Exit | Cause::Error if denied && task.gate.grant().policy().fail_on_denial() => {
+        Cause::Exit | Cause::Signal | Cause::Error
+            if denied && task.gate.grant().policy().fail_on_denial() =>
+        {
             ending.cause = Cause::Denied;
             ending
                 .error
@@ -97,9 +121,9 @@ fn judge_denials(task: &Task, mut ending: Ending) -> Ending {
         }
         // The plugin took the system's refusal for the gate's.
         Cause::Denied if !denied => ending.cause = Cause::Error,
+        Cause::Exit if ending.exit_code != Some(0) => ending.error = task.processes.hint(),
         _ => {}
     }
-    ending
 }
 
 fn describe_panic(panic: &(dyn Any + Send)) -> String {

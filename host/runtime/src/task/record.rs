@@ -51,6 +51,9 @@ pub struct Record {
     pub denials_dropped: u64,
     /// How far it has come.
     pub progress: Option<Progress>,
+    /// Whether its command has a pseudo-terminal.
+    #[serde(default)]
+    pub pty: bool,
     /// The task that ran it again.
     pub respawned_as: Option<TaskId>,
 }
@@ -177,6 +180,7 @@ impl Record {
             denials: Vec::new(),
             denials_dropped: 0,
             progress: None,
+            pty: false,
             respawned_as: None,
         }
     }

@@ -43,6 +43,9 @@ pub struct TaskSpec {
     /// Whether its input stays open in the background, for [`crate::Host::send`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stdin: bool,
+    /// Whether its commands run without a sandbox. That needs the `Unsandboxed` permission.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unsandboxed: bool,
     /// Tasks with the same lock run one after another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<String>,
@@ -89,6 +92,11 @@ impl TaskSpec {
     /// A run of the plugin in this `.wasm` file, or with this name.
     pub fn plugin(plugin: impl Into<String>) -> Self {
         Self { plugin: plugin.into(), ..Self::default() }
+    }
+
+    /// A run of a bash script in the sandbox.
+    pub fn shell(script: impl Into<String>) -> Self {
+        Self::plugin(crate::plugin::SHELL).args([script])
     }
 
     /// Adds arguments.
@@ -139,6 +147,7 @@ impl TaskSpec {
         self.mode = changes.mode.or(self.mode);
         self.persistent |= changes.persistent;
         self.stdin |= changes.stdin;
+        self.unsandboxed |= changes.unsandboxed;
         self.env.extend(changes.env);
         add(&mut self.allow, changes.allow);
         add(&mut self.ask, changes.ask);

@@ -157,7 +157,8 @@ fn module_mismatches(module: &Module) -> Vec<String> {
 }
 
 fn add_bghost(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
-    use super::bindings::bghost::plugin::{task, tasks};
+    use super::bindings::bghost::plugin::{process, task, tasks};
+    process::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)?;
     task::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)?;
     tasks::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)
 }

@@ -24,7 +24,7 @@ impl From<Error> for GuestError {
             Error::Policy(_) | Error::Invalid(_) => Self::Invalid(message),
             Error::Plugin(_) | Error::UnknownTask(_) => Self::NotFound(message),
             Error::Limit(_) => Self::Limit(message),
-            Error::State(_) | Error::Io { .. } => Self::Failed(message),
+            Error::State(_) | Error::NoSandbox(_) | Error::Io { .. } => Self::Failed(message),
         }
     }
 }

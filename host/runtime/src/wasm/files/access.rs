@@ -116,8 +116,8 @@ impl Files {
         // It leads nowhere from here, but it does from the root, so the guest most likely meant that.
         let absolute = resolve(root, path, follow);
         let request = purpose.request(&absolute.path);
-        let realpath_step =
-            purpose == Purpose::ReadLink && named.range(rooted.clone()..).next().is_some_and(|named| named.starts_with(&rooted));
+        let realpath_step = purpose == Purpose::ReadLink
+            && named.range(rooted.clone()..).next().is_some_and(|named| named.starts_with(&rooted));
         if realpath_step || !gate.would_allow(&purpose.request(&relative.path)) {
             return absolute;
         }

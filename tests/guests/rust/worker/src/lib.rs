@@ -1,10 +1,11 @@
 //! An executor that does the steps in its arguments. A step that starts a child takes the child's
 //! steps as one argument, split at the first of `,`, `;` and space that it holds.
 
+use std::io::{Read, Write};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use bghost_sdk::{Child, Error, Executor, News, Result, Spawn, Task};
+use bghost_sdk::{Child, Command, Error, Executor, News, Result, Spawn, Stdio, Task};
 
 #[derive(Default)]
 struct Worker {
@@ -67,9 +68,32 @@ impl Worker {
             "tell-parent" => task.send(&task.parent().unwrap_or_default(), &word())?,
             "tell-sibling" => task.send(&task.receive()?.text, &word())?,
 
+            "exec" => println!("{:?}", Command::script(&word()).status()?),
+            "echo" => {
+                let output = Command::new(["echo", &word()]).output()?;
+                println!("{:?} {:?}", String::from_utf8(output.stdout)?, output.status);
+            }
+            "pipe" => {
+                let process =
+                    Command::script("cat").stdin(Stdio::Piped).stdout(Stdio::Piped).spawn()?;
+                let (mut input, mut answer) = (process.stdin().expect("a pipe"), String::new());
+                input.write_all(word().as_bytes())?;
+                input.flush()?;
+                drop(input);
+                process.stdout().expect("a pipe").read_to_string(&mut answer)?;
+                println!("{answer} {:?}", process.wait()?);
+            }
+            "leave" => std::mem::forget(Command::script(&word()).spawn()?),
+            "kill" => {
+                let process = Command::script("sleep 999").spawn()?;
+                process.kill();
+                println!("{:?}", process.wait()?);
+            }
+
             "with" => self.settings.push((word(), word())),
             "spawn" => self.start(Spawn::this_plugin(steps(&word())))?,
             "spawn-file" => self.start(Spawn::plugin(&word(), steps(&word())))?,
+            "spawn-shell" => self.start(Spawn::plugin("shell", [word()]))?,
             "descend" => self.start(Spawn::this_plugin(["descend", "wait"]))?,
             "adopt" => self.children.push(Child::with_id(word())),
             "introduce" => self.last().send(self.children[0].id())?,

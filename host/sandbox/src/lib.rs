@@ -1,0 +1,44 @@
+//! Runs native commands under Landlock and seccomp, with no root and no namespaces.
+//!
+//! ```text
+//! host ──fork, once──▶ spawner ──fork, for each command──▶ supervisor ──▶ command ──▶ …
+//!   ▲                                                          │
+//!   └─────────────── lifeline: orders, questions, the end ─────┘
+//! ```
+//!
+//! The host turns a grant into a [`Plan`] and hands it to the [`Spawner`]. The supervisor confines
+//! the command, brokers the calls that Landlock cannot express, and kills whatever is left when
+//! the command exits, when it is told to, or when the host dies.
+
+#![allow(unsafe_code, reason = "this crate is where the system calls are")]
+
+mod bpf;
+mod broker;
+mod filter;
+mod launch;
+mod layout;
+mod mounts;
+mod notify;
+mod plan;
+mod ruleset;
+mod spawner;
+mod supervisor;
+mod support;
+mod tree;
+
+pub use layout::{Layout, Surroundings, Watch, is_ambient};
+pub use plan::{Confinement, Exit, Files, Need, Order, Plan, Reply, Report};
+pub use spawner::{Lifeline, Spawner, hide_arguments};
+pub use support::{Level, Protection, Support};
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+/// Where a command finds its proxy. Nothing listens there: the broker leads each connection to the
+/// host, so no other process can use it.
+pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 66, 0, 1)), 3128);
+
+/// The result of a libc call that returns -1 on failure.
+fn check<T: TryInto<u32>>(result: T) -> rustix::io::Result<u32> {
+    let errno = || std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO);
+    result.try_into().map_err(|_| rustix::io::Errno::from_raw_os_error(errno()))
+}

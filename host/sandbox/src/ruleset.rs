@@ -1,0 +1,133 @@
+//! The Landlock ruleset for one command.
+
+use std::error::Error;
+use std::fs;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
+};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+
+use crate::Confinement;
+
+type Rights = BitFlags<AccessFs>;
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+const READ: Rights = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
+/// Not the crate's `from_write`, which includes devices and, from ABI 9, Unix sockets.
+const WRITE: Rights = make_bitflags!(AccessFs::{
+    Execute | ReadFile | ReadDir | WriteFile | Truncate | RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym | Refer
+});
+const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+/// Opens a handle on `path`, and fails if any part of it is a link.
+pub(crate) fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+pub(crate) fn build(
+    confinement: &Confinement,
+    terminal: Option<BorrowedFd<'_>>,
+) -> Result<OwnedFd> {
+    let (abi, files) = (ABI::from(i32::from(confinement.abi)), &confinement.files);
+    // The crate's default is best effort, which can enforce nothing and still succeed.
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(abi))?;
+    if abi >= ABI::V4 {
+        // The broker makes every connection. This is a second line behind the filter.
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+    }
+    if abi >= ABI::V6 {
+        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+    }
+    let mut rules = Rules { ruleset: ruleset.create()?, abi };
+
+    // With mounts the denied paths are covered already.
+    let (hidden, closed) = match confinement.mounts {
+        true => (Vec::new(), Vec::new()),
+        false => (files.hidden.clone(), [&files.hidden[..], &files.read_only].concat()),
+    };
+    let followed =
+        |path: &Path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    for path in &files.system {
+        rules.add_around(path, followed(path), READ, &hidden)?;
+    }
+    for path in files.readable.iter().chain(files.writable.iter().filter(|_| !closed.is_empty())) {
+        rules.add_around(path, open_exact(path), READ, &hidden)?;
+    }
+    for path in &files.writable {
+        rules.add_around(path, open_exact(path), WRITE, &closed)?;
+    }
+    for device in DEVICES.iter().filter_map(|path| followed(path.as_ref()).ok()) {
+        rules.add(device, DEVICE)?;
+    }
+    terminal.map(|terminal| rules.add(terminal, DEVICE)).transpose()?;
+    // Python's locks live here. Where it is shared, its names at least stay unlisted.
+    let shared_memory = Path::new("/dev/shm");
+    rules.add_around(
+        shared_memory,
+        followed(shared_memory),
+        if confinement.mounts { WRITE } else { WRITE & !AccessFs::ReadDir },
+        &closed,
+    )?;
+    Option::<OwnedFd>::from(rules.ruleset).ok_or_else(|| "Landlock is not available".into())
+}
+
+struct Rules {
+    ruleset: RulesetCreated,
+    abi: ABI,
+}
+
+impl Rules {
+    fn add(&mut self, file: impl AsFd, rights: Rights) -> Result<()> {
+        let possible = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
+            FileType::Directory => AccessFs::from_all(self.abi),
+            FileType::CharacterDevice if rights == WRITE => return self.add(file, DEVICE),
+            _ => AccessFs::from_file(self.abi),
+        };
+        (&mut self.ruleset).add_rule(PathBeneath::new(file, rights & possible))?;
+        Ok(())
+    }
+
+    /// Gives `rights` on all of `path` but the `holes`. A folder above a hole is not given them
+    /// itself, as they would reach down into the hole: its other entries are, one by one.
+    fn add_around(
+        &mut self,
+        path: &Path,
+        opened: rustix::io::Result<OwnedFd>,
+        rights: Rights,
+        holes: &[PathBuf],
+    ) -> Result<()> {
+        // What is missing or out of this user's reach needs no rule, and a link goes by its target.
+        let Ok(file) = opened else { return Ok(()) };
+        if crate::plan::within(path, holes) {
+            return Ok(());
+        }
+        // `/` holds the disks and the kernel's settings, which root could write with no capability.
+        let is_root = path.parent().is_none();
+        let below: Vec<PathBuf> =
+            holes.iter().filter(|hole| hole.starts_with(path)).cloned().collect();
+        if below.is_empty() && !is_root {
+            return self.add(file, rights);
+        }
+        self.add(file, AccessFs::ReadDir.into())?;
+        for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+            if !(is_root && ["dev", "proc", "sys"].iter().any(|name| entry.file_name() == *name)) {
+                self.add_around(&entry.path(), open_exact(&entry.path()), rights, &below)?;
+            }
+        }
+        Ok(())
+    }
+}

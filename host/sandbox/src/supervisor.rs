@@ -1,0 +1,264 @@
+//! A supervisor's life: confine one command, serve it, and leave nothing behind.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Seek};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
+use rustix::stdio;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use crate::broker::Broker;
+use crate::spawner::MAX_MESSAGE;
+use crate::{Exit, Order, Plan, Report, filter, launch, mounts, ruleset, tree};
+
+/// The supervisor's end of the lifeline.
+pub(crate) struct Host(OwnedFd);
+
+impl Host {
+    pub(crate) fn report(&self, report: &Report) -> bool {
+        let message =
+            serde_json::to_vec(report).ok().filter(|message| message.len() <= MAX_MESSAGE);
+        message.is_some_and(|message| net::send(&self.0, &message, SendFlags::NOSIGNAL).is_ok())
+    }
+
+    fn order(&self) -> Order {
+        let mut message = [0; 256];
+        let received = net::recv(&self.0, &mut message, RecvFlags::empty());
+        received
+            .ok()
+            .and_then(|(length, _)| serde_json::from_slice(&message[..length]).ok())
+            .unwrap_or(Order::Kill)
+    }
+}
+
+/// `children` is readable when a child has ended.
+pub(crate) fn supervise(passed: [OwnedFd; 5], children: &OwnedFd) -> io::Result<()> {
+    let [lifeline, plan, streams @ ..] = passed;
+    let (host, mut plan) = (Host(lifeline), File::from(plan));
+    plan.rewind()?;
+    let plan: Plan = serde_json::from_str(&io::read_to_string(plan)?)?;
+    if let Err(error) = DirBuilder::new().mode(0o700).create(&plan.scratch) {
+        host.report(&Report::Failed(format!("cannot make {}: {error}", plan.scratch.display())));
+        return Ok(());
+    }
+    let last_word = match start(&plan, streams, &host) {
+        Ok(Some(supervisor)) => {
+            host.report(&Report::Started);
+            Report::Exited(supervisor.run(children))
+        }
+        Ok(None) => Report::NoMounts,
+        Err(error) => Report::Failed(error.to_string()),
+    };
+    remove_scratch(&plan.scratch);
+    host.report(&last_word);
+    Ok(())
+}
+
+struct Supervisor<'a> {
+    host: &'a Host,
+    command: Pid,
+    /// The device and inode of its standard input.
+    input: (u64, u64),
+    broker: Option<Broker<'a>>,
+    status: Option<WaitStatus>,
+    /// The command was still running when it was told to stop.
+    stopped: bool,
+}
+
+/// `None` if the plan needs a mount namespace and there is none to be had.
+fn start<'a>(
+    plan: &'a Plan,
+    streams: [OwnedFd; 3],
+    host: &'a Host,
+) -> io::Result<Option<Supervisor<'a>>> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    for (name, text) in &plan.scratch_files {
+        fs::write(plan.scratch.join(name), text)?;
+    }
+    let mut restrictions = None;
+    if let Some(confinement) = &plan.confinement {
+        if confinement.mounts {
+            if mounts::enter().is_err() {
+                return Ok(None);
+            }
+            mounts::apply(&confinement.files)?;
+        }
+        // The broker acts for the command, so from here on this process may do no more than it.
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+        rustix::thread::set_no_new_privs(true)?;
+        let terminal = plan.terminal.then(|| streams[0].as_fd());
+        restrictions = Some((
+            ruleset::build(confinement, terminal).map_err(io::Error::other)?,
+            filter::build(confinement.abi),
+        ));
+    }
+    process::chdir(&plan.cwd).map_err(|error| {
+        io::Error::other(format!("cannot enter {}: {error}", plan.cwd.display()))
+    })?;
+
+    let [input, output, error] = streams;
+    let input_file = rustix::fs::fstat(&input)?;
+    stdio::dup2_stdin(input)?;
+    stdio::dup2_stdout(output)?;
+    stdio::dup2_stderr(error)?;
+    let launched = launch::launch(plan, restrictions);
+    // A copy kept here would hide the end of each stream.
+    silence_streams().ok();
+    let (command, listener) = launched?;
+    let broker = listener
+        .zip(plan.confinement.as_ref())
+        .map(|(listener, confinement)| Broker::new(listener, &confinement.files, host));
+    Ok(Some(Supervisor {
+        host,
+        command,
+        input: (input_file.st_dev, input_file.st_ino),
+        broker,
+        status: None,
+        stopped: false,
+    }))
+}
+
+pub(crate) fn silence_streams() -> io::Result<()> {
+    let null = rustix::io::fcntl_dupfd_cloexec(
+        File::options().read(true).write(true).open("/dev/null")?,
+        3,
+    )?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stdout(&null)?;
+    Ok(stdio::dup2_stderr(&null)?)
+}
+
+impl Supervisor<'_> {
+    fn run(mut self, children: &OwnedFd) -> Exit {
+        // After SIGTERM every process gets its time, not only the first.
+        while self.reap() && (self.status.is_none() || self.stopped) && self.serve(children) {}
+        self.stopped |= self.status.is_none();
+        let mut leftovers = Vec::new();
+        if self.reap() {
+            if !self.stopped {
+                leftovers = tree::children().filter_map(tree::living_name).take(5).collect();
+            }
+            // The broker stays until they are dead: without it their calls would fail and they might
+            // act on that.
+            while tree::kill_children(|_| true)
+                && self.reap_one(WaitOptions::empty()) == Some(true)
+                && self.reap()
+            {}
+        }
+        let (code, signal) = self
+            .status
+            .map_or((None, None), |status| (status.exit_status(), status.terminating_signal()));
+        Exit {
+            code: code.map(|code| code as u8),
+            signal: signal.map(|signal| signal as u8),
+            stopped: self.stopped,
+            leftovers,
+        }
+    }
+
+    /// Reaps the children that have ended. Returns whether any are left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match self.reap_one(WaitOptions::NOHANG) {
+                Some(true) => {}
+                left => return left.is_some(),
+            }
+        }
+    }
+
+    /// Whether a child was reaped. `None` when there is no child.
+    fn reap_one(&mut self, options: WaitOptions) -> Option<bool> {
+        // A child may have asked `clone` for another signal than SIGCHLD.
+        let reaped =
+            process::wait(options | WaitOptions::from_bits_retain(libc::__WALL as u32)).ok()?;
+        if let Some((_, status)) = reaped.filter(|(pid, _)| *pid == self.command) {
+            self.status.get_or_insert(status);
+        }
+        Some(reaped.is_some())
+    }
+
+    /// Waits for one thing to do, and does it. Returns false when everything is to be killed.
+    fn serve(&mut self, children: &OwnedFd) -> bool {
+        let mut ready =
+            vec![PollFd::new(&self.host.0, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        ready.extend(self.broker.iter().flat_map(Broker::interests));
+        let retry = self
+            .broker
+            .as_ref()
+            .is_some_and(Broker::must_retry)
+            .then_some(Timespec { tv_sec: 0, tv_nsec: 5_000_000 });
+        if !matches!(rustix::event::poll(&mut ready, retry.as_ref()), Ok(_) | Err(Errno::INTR)) {
+            return false;
+        }
+        let ready: Vec<PollFlags> = ready.iter().map(PollFd::revents).collect();
+        if !ready[1].is_empty() {
+            rustix::io::read(children, &mut [0; 1024]).ok();
+        }
+        if let Some(broker) = &mut self.broker {
+            broker.advance(ready[2].contains(PollFlags::IN));
+        }
+        match (!ready[0].is_empty()).then(|| self.host.order()) {
+            Some(Order::Kill) => {
+                self.reap();
+                return false;
+            }
+            // A command that has just exited by itself keeps its own status.
+            Some(Order::Terminate) if self.reap() && self.status.is_none() => {
+                self.stopped = true;
+                tree::terminate_descendants();
+            }
+            Some(Order::Probe)
+                if tree::descendants().into_iter().any(|pid| is_reading(pid, self.input)) =>
+            {
+                self.host.report(&Report::Reading);
+            }
+            Some(Order::Reply(number, reply)) => {
+                self.broker.iter_mut().for_each(|broker| broker.resume(number, reply))
+            }
+            _ => {}
+        }
+        true
+    }
+}
+
+/// Whether a process is blocked in `read` on the file `input`, or on its terminal.
+fn is_reading(pid: Pid, input: (u64, u64)) -> bool {
+    let call = fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap_or_default();
+    let descriptor = call
+        .strip_prefix(&format!("{} 0x", libc::SYS_read))
+        .and_then(|rest| rest.split(' ').next());
+    let file = descriptor.and_then(|hex| {
+        fs::metadata(format!("/proc/{pid}/fd/{}", u32::from_str_radix(hex, 16).ok()?)).ok()
+    });
+    file.is_some_and(|file| {
+        (file.dev(), file.ino()) == input || file.rdev() == rustix::fs::makedev(5, 0)
+    })
+}
+
+fn remove_scratch(folder: &Path) {
+    if fs::remove_dir(folder).is_ok() || fs::remove_dir_all(folder).is_ok() {
+        return;
+    }
+    // Some tools leave folders that cannot be written. No process is left to swap in a link.
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).ok();
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        pending.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    fs::remove_dir_all(folder).ok();
+}
