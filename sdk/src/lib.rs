@@ -1,4 +1,4 @@
-//! Write [bghost] plugins in Rust: implement [`Executor`] and call [`export_executor!`].
+//! Write bghost plugins in Rust: implement [`Executor`] and call [`export_executor!`].
 //!
 //! ```
 //! use bghost_sdk::{Executor, Result, Task};
@@ -18,8 +18,6 @@
 //! The crate is a `cdylib` with a `plugin.toml` beside its `Cargo.toml`. Build it with
 //! `cargo build --release --target wasm32-wasip2`. Files, variables, clocks and the standard
 //! streams are those of `std`.
-//!
-//! [bghost]: https://docs.rs/bghost
 
 mod child;
 mod error;

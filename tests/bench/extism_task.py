@@ -1,4 +1,4 @@
-"""Prints the median seconds that Extism takes to make a plugin from a compiled one and call it."""
+"""Prints the median seconds for Extism to make, call and free a compiled plugin."""
 
 import statistics
 import sys
@@ -22,9 +22,11 @@ def main() -> None:
         start = time.perf_counter()
         plugin = lib.extism_plugin_new_from_compiled(compiled, error)
         code = lib.extism_plugin_call(plugin, b"answer", b"", 0)
-        samples.append(time.perf_counter() - start)
+        answer = lib.extism_plugin_output_data(plugin)[0]
+        # A task's notification also comes only after its instance is freed.
         lib.extism_plugin_free(plugin)
-        if code != 0:
+        samples.append(time.perf_counter() - start)
+        if code != 0 or answer != ord("7"):
             sys.exit("the call failed")
     print(statistics.median(samples))
 

@@ -1,5 +1,6 @@
 //! Times bghost beside its peers, in one run on one machine. `cargo xtask bench [NAME…]` runs it.
 
+mod commands;
 mod measure;
 mod run;
 mod tasks;
@@ -10,13 +11,17 @@ use crate::measure::Bench;
 
 type Group = fn(&Bench);
 
-const GROUPS: [(&str, Group); 6] = [
+const GROUPS: [(&str, Group); 10] = [
     ("start", run::start),
     ("io", run::io),
     ("task", tasks::one),
     ("live", tasks::live),
     ("stop", tasks::stop),
     ("queue", tasks::queue),
+    ("sh", commands::one),
+    ("queues", commands::queues),
+    ("tools", commands::tools),
+    ("tree", commands::stop),
 ];
 
 fn main() {

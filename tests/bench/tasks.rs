@@ -40,9 +40,17 @@ pub(crate) async fn round_trip(host: Host, spec: TaskSpec, rounds: usize) -> f64
 }
 
 pub(crate) fn one(bench: &Bench) {
-    // The peer's guest does nothing at all, which is the best case for it.
+    // The least that an Extism guest can do to return a result, and with no WASI.
     let module = wat::parse_str(
-        r#"(module (memory (export "memory") 17) (func (export "answer") (result i32) i32.const 0))"#,
+        r#"(module
+            (import "extism:host/env" "alloc" (func $alloc (param i64) (result i64)))
+            (import "extism:host/env" "store_u8" (func $store (param i64 i32)))
+            (import "extism:host/env" "output_set" (func $output (param i64 i64)))
+            (memory (export "memory") 17)
+            (func (export "answer") (result i32) (local $at i64)
+                (call $store (local.tee $at (call $alloc (i64.const 1))) (i32.const 55))
+                (call $output (local.get $at) (i64.const 1))
+                (i32.const 0)))"#,
     );
     fs::write(bench.path("work/answer.wasm"), module.unwrap()).unwrap();
     let script = format!("{} answer.wasm", repository("tests/bench/extism_task.py").display());

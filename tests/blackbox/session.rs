@@ -62,11 +62,16 @@ fn it_keeps_nothing_of_the_command_that_started_it() {
     world
         .script("id=$(TOKEN=s3cret bghost run -b $worker receive 7>&1 2>&1); echo ${#id}")
         .prints("8\n");
-    let mut client = Rpc::connect(&world);
-    let params =
-        json!({"plugin": guest("probe"), "args": ["env"], "allow": ["Env"], "env": {"GIVEN": "1"}});
-    let seen = world.logs(client.call("task/start", params)["id"].as_str().unwrap());
-    assert!(seen.contains("GIVEN=1\n") && seen.contains("PATH=") && !seen.contains("s3cret"));
+    // A process of its own: this one embeds hosts, which hides its variables from other processes.
+    let client = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); \
+                  s.sendall(sys.argv[2].encode() + b'\\n'); print(s.makefile().readline(), end='')";
+    let params = json!({"plugin": guest("probe"), "args": ["env"], "allow": ["Env"]});
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "task/start", "params": params});
+    let mut python = world.program("python3");
+    python.args(["-c", client, world.session()["socket"].as_str().unwrap(), &request.to_string()]);
+    let response = run(python.env("OWN", "1")).json();
+    let seen = world.logs(response["result"]["id"].as_str().unwrap());
+    assert!(seen.contains("OWN=1\n") && !seen.contains("s3cret"));
     assert!(!fs::read_to_string(journal(&world)).unwrap().contains("s3cret"));
 }
 

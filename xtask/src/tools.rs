@@ -70,5 +70,12 @@ pub(crate) fn peers(sh: &Shell) -> Result<()> {
     install(sh, "wasmtime", wasmtime, |folder| {
         Ok(cmd!(sh, "cargo install --locked {wasmtime} --root {folder}").run()?)
     })?;
+    conda(sh, "bwrap", "bubblewrap")?;
+    conda(sh, "pueue", "pueue=4")?;
+    install(sh, "task-spooler", "Debian's", |folder| {
+        let _inside = sh.push_dir(sh.create_dir(folder)?);
+        Ok(cmd!(sh, "sh -c 'apt-get download task-spooler && dpkg -x task-spooler*.deb .'")
+            .run()?)
+    })?;
     python(sh).map(drop)
 }
