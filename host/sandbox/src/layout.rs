@@ -3,7 +3,7 @@
 mod git;
 mod granted;
 mod settings;
-mod system;
+mod toolchains;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 use bghost_policy::{Grant, Request, Verdict};
 
-pub use self::system::is_ambient;
+pub use self::toolchains::is_ambient;
 pub use self::watch::Watch;
 use crate::plan::within;
-use crate::{Files, PROXY};
+use crate::{Files, PROXY, system};
 
 pub(crate) type Variables = BTreeMap<String, String>;
 
@@ -60,7 +60,7 @@ impl Layout {
             watch: Watch::default(),
             notices: Vec::new(),
         };
-        system::add(&mut layout.files, &layout.variables, workspace);
+        toolchains::add(&mut layout.files, &layout.variables, workspace);
         let granted = granted::Granted::new(grant)?;
         granted.add_roots(&mut layout, mounts);
 
@@ -93,18 +93,18 @@ impl Layout {
 
     /// The path in the variable `name`, else `default` below the home folder.
     fn location(&self, name: &str, default: &str) -> Option<PathBuf> {
-        system::location(&self.variables, name, default)
+        toolchains::location(&self.variables, name, default)
     }
 
     /// Drops each path that another already covers.
     fn tidy(&mut self) {
-        let Files { system, readable, writable, hidden, read_only } = &mut self.files;
+        let Files { readable, writable, hidden, read_only } = &mut self.files;
         for paths in [&mut *readable, writable, hidden, read_only] {
             paths.sort();
             paths.dedup_by(|later, earlier| later.starts_with(earlier));
         }
-        readable.retain(|path| !within(path, system));
-        for paths in [system, readable, read_only] {
+        readable.retain(|path| !within(path, &system::FOLDERS));
+        for paths in [readable, read_only] {
             paths.retain(|path| !within(path, hidden));
         }
     }

@@ -18,17 +18,19 @@ mod filter;
 mod launch;
 mod layout;
 mod mounts;
+mod names;
 mod notify;
 mod plan;
 mod ruleset;
 mod spawner;
 mod supervisor;
 mod support;
+mod system;
 mod tree;
 
 pub use layout::{Layout, Surroundings, Watch, is_ambient};
 pub use plan::{Confinement, Exit, Files, Need, Order, Plan, Reply, Report};
-pub use spawner::{Lifeline, Spawner, hide_arguments};
+pub use spawner::{Lifeline, Spawner, Standby, hide_arguments};
 pub use support::{Level, Protection, Support};
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -36,6 +38,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 /// Where a command finds its proxy. Nothing listens there: the broker leads each connection to the
 /// host, so no other process can use it.
 pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 66, 0, 1)), 3128);
+
+/// Gives freed memory back to the kernel. After a burst, glibc would keep it for good.
+pub fn release_free_memory() {
+    // SAFETY: it touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
 
 /// The result of a libc call that returns -1 on failure.
 fn check<T: TryInto<u32>>(result: T) -> rustix::io::Result<u32> {

@@ -24,26 +24,22 @@ pub struct Plan {
     pub scratch: PathBuf,
     /// Files to put in that folder, by name.
     pub scratch_files: Vec<(String, String)>,
-    /// `None` runs it without a sandbox.
-    pub confinement: Option<Confinement>,
+    /// What it may read and write beside the system's files, if it is confined.
+    pub files: Files,
 }
 
 /// How a command is confined.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct Confinement {
     /// The version of Landlock to use. seccomp makes up for what an older one lacks.
     pub abi: u8,
     /// Whether to use a mount namespace.
     pub mounts: bool,
-    /// What it may read and write.
-    pub files: Files,
 }
 
-/// What a command may read and write. Each path covers all below it.
+/// What a command may read and write. Each path covers all below it, and holds no link.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Files {
-    /// The system's files, readable. Links in these paths are followed, and in no others.
-    pub system: Vec<PathBuf>,
     /// Readable.
     pub readable: Vec<PathBuf>,
     /// Readable and writable.
@@ -62,13 +58,15 @@ impl Files {
     }
 }
 
-pub(crate) fn within(path: &Path, folders: &[PathBuf]) -> bool {
+pub(crate) fn within(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
 /// From the host to a supervisor. The end of the lifeline means `Kill`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
+    /// The plan is written. Start the command.
+    Start,
     /// Send SIGTERM to every process, and wait for them all.
     Terminate,
     /// Kill every process.

@@ -11,7 +11,7 @@ use landlock::{
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
-use crate::Confinement;
+use crate::{Files, system};
 
 type Rights = BitFlags<AccessFs>;
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -36,61 +36,75 @@ pub(crate) fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
     )
 }
 
-pub(crate) fn build(
-    confinement: &Confinement,
-    terminal: Option<BorrowedFd<'_>>,
-) -> Result<OwnedFd> {
-    let (abi, files) = (ABI::from(i32::from(confinement.abi)), &confinement.files);
-    // The crate's default is best effort, which can enforce nothing and still succeed.
-    let mut ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(abi))?;
-    if abi >= ABI::V4 {
-        // The broker makes every connection. This is a second line behind the filter.
-        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
-    }
-    if abi >= ABI::V6 {
-        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
-    }
-    let mut rules = Rules { ruleset: ruleset.create()?, abi };
-
-    // With mounts the denied paths are covered already.
-    let (hidden, closed) = match confinement.mounts {
-        true => (Vec::new(), Vec::new()),
-        false => (files.hidden.clone(), [&files.hidden[..], &files.read_only].concat()),
-    };
-    let followed =
-        |path: &Path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    for path in &files.system {
-        rules.add_around(path, followed(path), READ, &hidden)?;
-    }
-    for path in files.readable.iter().chain(files.writable.iter().filter(|_| !closed.is_empty())) {
-        rules.add_around(path, open_exact(path), READ, &hidden)?;
-    }
-    for path in &files.writable {
-        rules.add_around(path, open_exact(path), WRITE, &closed)?;
-    }
-    for device in DEVICES.iter().filter_map(|path| followed(path.as_ref()).ok()) {
-        rules.add(device, DEVICE)?;
-    }
-    terminal.map(|terminal| rules.add(terminal, DEVICE)).transpose()?;
-    // Python's locks live here. Where it is shared, its names at least stay unlisted.
-    let shared_memory = Path::new("/dev/shm");
-    rules.add_around(
-        shared_memory,
-        followed(shared_memory),
-        if confinement.mounts { WRITE } else { WRITE & !AccessFs::ReadDir },
-        &closed,
-    )?;
-    Option::<OwnedFd>::from(rules.ruleset).ok_or_else(|| "Landlock is not available".into())
+fn followed(path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
-struct Rules {
+pub(crate) struct Rules {
     ruleset: RulesetCreated,
     abi: ABI,
 }
 
 impl Rules {
+    /// The rules that every command has. They are most of the work, and need no plan.
+    pub(crate) fn common(abi: u8) -> Result<Self> {
+        Self::common_but(ABI::from(i32::from(abi)), &[])
+    }
+
+    fn common_but(abi: ABI, hidden: &[PathBuf]) -> Result<Self> {
+        // The crate's default is best effort, which can enforce nothing and still succeed.
+        let mut ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(abi))?;
+        if abi >= ABI::V4 {
+            // The broker makes every connection. This is a second line behind the filter.
+            ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+        }
+        if abi >= ABI::V6 {
+            ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+        }
+        let mut rules = Rules { ruleset: ruleset.create()?, abi };
+        for path in system::paths() {
+            rules.add_around(&path, followed(&path), READ, hidden)?;
+        }
+        for device in DEVICES.iter().filter_map(|path| followed(path.as_ref()).ok()) {
+            rules.add(device, DEVICE)?;
+        }
+        Ok(rules)
+    }
+
+    /// The ruleset for a command with these `files`.
+    pub(crate) fn complete(
+        mut self,
+        files: &Files,
+        mounts: bool,
+        terminal: Option<BorrowedFd<'_>>,
+    ) -> Result<OwnedFd> {
+        // With mounts the denied paths are covered already.
+        let (hidden, closed) = match mounts {
+            true => (Vec::new(), Vec::new()),
+            false => (files.hidden.clone(), [&files.hidden[..], &files.read_only].concat()),
+        };
+        // A rule cannot be taken back.
+        if hidden.iter().any(|path| system::meets(path)) {
+            self = Self::common_but(self.abi, &hidden)?;
+        }
+        for path in
+            files.readable.iter().chain(files.writable.iter().filter(|_| !closed.is_empty()))
+        {
+            self.add_around(path, open_exact(path), READ, &hidden)?;
+        }
+        for path in &files.writable {
+            self.add_around(path, open_exact(path), WRITE, &closed)?;
+        }
+        terminal.map(|terminal| self.add(terminal, DEVICE)).transpose()?;
+        // Python's locks live here. Where it is shared, its names at least stay unlisted.
+        let shared_memory = Path::new("/dev/shm");
+        let rights = if mounts { WRITE } else { WRITE & !AccessFs::ReadDir };
+        self.add_around(shared_memory, followed(shared_memory), rights, &closed)?;
+        Option::<OwnedFd>::from(self.ruleset).ok_or_else(|| "Landlock is not available".into())
+    }
+
     fn add(&mut self, file: impl AsFd, rights: Rights) -> Result<()> {
         let possible = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
             FileType::Directory => AccessFs::from_all(self.abi),

@@ -23,7 +23,7 @@ use rustix::net::{
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use tokio::net::UnixDatagram;
 
-use crate::{Order, Plan, Report, check, supervisor, tree};
+use crate::{Confinement, Order, Plan, Report, check, supervisor, tree};
 
 /// The lifeline, the plan, and the three standard streams.
 const PASSED: usize = 5;
@@ -45,22 +45,29 @@ impl Spawner {
         self.with_socket(|_| Ok(()))
     }
 
-    /// Starts a supervisor for `plan`, with the given standard input, output and error.
-    pub fn spawn(&self, plan: &Plan, streams: [BorrowedFd<'_>; 3]) -> io::Result<Lifeline> {
+    /// Starts a supervisor for a command with the given standard input, output and error. It gets
+    /// ready while the caller works out the plan. `None` runs the command without a sandbox.
+    pub fn spawn(
+        &self,
+        confinement: Option<Confinement>,
+        streams: [BorrowedFd<'_>; 3],
+    ) -> io::Result<Standby> {
+        let request =
+            confinement.map_or([0; 3], |Confinement { abi, mounts }| [1, abi, mounts.into()]);
         let (ours, theirs) = pair()?;
-        let mut file = File::from(rustix::fs::memfd_create("plan", MemfdFlags::CLOEXEC)?);
-        file.write_all(&serde_json::to_vec(plan)?)?;
+        let file = File::from(rustix::fs::memfd_create("plan", MemfdFlags::CLOEXEC)?);
+
         let passed = [theirs.as_fd(), file.as_fd(), streams[0], streams[1], streams[2]];
         let send = |socket: &OwnedFd| {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(PASSED))];
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&passed));
-            Ok(net::sendmsg(socket, &[IoSlice::new(b"!")], &mut control, SendFlags::NOSIGNAL)
+            Ok(net::sendmsg(socket, &[IoSlice::new(&request)], &mut control, SendFlags::NOSIGNAL)
                 .map(drop)?)
         };
         self.with_socket(send).or_else(|_| self.with_socket(send))?;
         rustix::io::ioctl_fionbio(&ours, true)?;
-        Ok(Lifeline(UnixDatagram::from_std(ours.into())?))
+        Ok(Standby { lifeline: Lifeline(UnixDatagram::from_std(ours.into())?), plan: file })
     }
 
     fn with_socket(&self, act: impl Fn(&OwnedFd) -> io::Result<()>) -> io::Result<()> {
@@ -155,10 +162,11 @@ fn serve(socket: OwnedFd) -> io::Result<()> {
         }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(PASSED))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut request = [0; 3];
         // Each supervisor learns of the host's end through its own lifeline.
         if net::recvmsg(
             &socket,
-            &mut [IoSliceMut::new(&mut [0])],
+            &mut [IoSliceMut::new(&mut request)],
             &mut control,
             RecvFlags::CMSG_CLOEXEC,
         )?
@@ -173,11 +181,13 @@ fn serve(socket: OwnedFd) -> io::Result<()> {
         let Ok(passed) = <[OwnedFd; PASSED]>::try_from(passed.collect::<Vec<_>>()) else {
             continue;
         };
+        let [confined, abi, mounts] = request;
+        let confinement = (confined != 0).then_some(Confinement { abi, mounts: mounts != 0 });
         let supervise = || {
             // SAFETY: this process exits without dropping `socket`. Held here, it would hide the
             // spawner's death from the host.
             unsafe { libc::close(socket.as_raw_fd()) };
-            supervisor::supervise(passed, &children)
+            supervisor::supervise(passed, confinement, &children)
         };
         supervisors.extend(fork(supervise));
     }
@@ -191,6 +201,22 @@ fn reap(supervisors: &mut HashSet<Pid>) {
     }
     if orphans {
         tree::kill_children(|child| !supervisors.contains(&child));
+    }
+}
+
+/// A supervisor that waits for its plan. When this is dropped, it leaves and nothing has run.
+#[derive(Debug)]
+pub struct Standby {
+    lifeline: Lifeline,
+    plan: File,
+}
+
+impl Standby {
+    /// Has it start the command.
+    pub async fn start(mut self, plan: &Plan) -> io::Result<Lifeline> {
+        self.plan.write_all(&serde_json::to_vec(plan)?)?;
+        self.lifeline.send(&Order::Start).await;
+        Ok(self.lifeline)
     }
 }
 

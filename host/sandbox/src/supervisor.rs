@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
@@ -14,8 +15,9 @@ use rustix::stdio;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::broker::Broker;
+use crate::ruleset::Rules;
 use crate::spawner::MAX_MESSAGE;
-use crate::{Exit, Order, Plan, Report, filter, launch, mounts, ruleset, tree};
+use crate::{Confinement, Exit, Order, Plan, Report, filter, launch, mounts, tree};
 
 /// The supervisor's end of the lifeline.
 pub(crate) struct Host(OwnedFd);
@@ -38,26 +40,56 @@ impl Host {
 }
 
 /// `children` is readable when a child has ended.
-pub(crate) fn supervise(passed: [OwnedFd; 5], children: &OwnedFd) -> io::Result<()> {
+pub(crate) fn supervise(
+    passed: [OwnedFd; 5],
+    confinement: Option<Confinement>,
+    children: &OwnedFd,
+) -> io::Result<()> {
     let [lifeline, plan, streams @ ..] = passed;
     let (host, mut plan) = (Host(lifeline), File::from(plan));
+    // The host is still working out the plan.
+    let sandbox = confinement.map(Sandbox::prepare).transpose();
+    let Order::Start = host.order() else { return Ok(()) };
+    let sandbox = match sandbox {
+        Ok(sandbox) => sandbox,
+        Err(report) => {
+            host.report(&report);
+            return Ok(());
+        }
+    };
     plan.rewind()?;
     let plan: Plan = serde_json::from_str(&io::read_to_string(plan)?)?;
     if let Err(error) = DirBuilder::new().mode(0o700).create(&plan.scratch) {
         host.report(&Report::Failed(format!("cannot make {}: {error}", plan.scratch.display())));
         return Ok(());
     }
-    let last_word = match start(&plan, streams, &host) {
-        Ok(Some(supervisor)) => {
+    let last_word = match start(&plan, sandbox, streams, &host) {
+        Ok(supervisor) => {
             host.report(&Report::Started);
             Report::Exited(supervisor.run(children))
         }
-        Ok(None) => Report::NoMounts,
         Err(error) => Report::Failed(error.to_string()),
     };
     remove_scratch(&plan.scratch);
     host.report(&last_word);
     Ok(())
+}
+
+/// As much of a sandbox as is the same for every command.
+struct Sandbox {
+    mounts: bool,
+    rules: Rules,
+    filter: Vec<sock_filter>,
+}
+
+impl Sandbox {
+    fn prepare(Confinement { abi, mounts }: Confinement) -> Result<Self, Report> {
+        if mounts {
+            mounts::enter().map_err(|_| Report::NoMounts)?;
+        }
+        let rules = Rules::common(abi).map_err(|error| Report::Failed(error.to_string()))?;
+        Ok(Self { mounts, rules, filter: filter::build(abi) })
+    }
 }
 
 struct Supervisor<'a> {
@@ -71,23 +103,20 @@ struct Supervisor<'a> {
     stopped: bool,
 }
 
-/// `None` if the plan needs a mount namespace and there is none to be had.
 fn start<'a>(
     plan: &'a Plan,
+    sandbox: Option<Sandbox>,
     streams: [OwnedFd; 3],
     host: &'a Host,
-) -> io::Result<Option<Supervisor<'a>>> {
+) -> io::Result<Supervisor<'a>> {
     process::set_child_subreaper(Some(process::getpid()))?;
     for (name, text) in &plan.scratch_files {
         fs::write(plan.scratch.join(name), text)?;
     }
     let mut restrictions = None;
-    if let Some(confinement) = &plan.confinement {
-        if confinement.mounts {
-            if mounts::enter().is_err() {
-                return Ok(None);
-            }
-            mounts::apply(&confinement.files)?;
+    if let Some(Sandbox { mounts, rules, filter }) = sandbox {
+        if mounts {
+            mounts::apply(&plan.files)?;
         }
         // The broker acts for the command, so from here on this process may do no more than it.
         let none = CapabilitySet::empty();
@@ -97,10 +126,8 @@ fn start<'a>(
         )?;
         rustix::thread::set_no_new_privs(true)?;
         let terminal = plan.terminal.then(|| streams[0].as_fd());
-        restrictions = Some((
-            ruleset::build(confinement, terminal).map_err(io::Error::other)?,
-            filter::build(confinement.abi),
-        ));
+        let ruleset = rules.complete(&plan.files, mounts, terminal).map_err(io::Error::other)?;
+        restrictions = Some((ruleset, filter));
     }
     process::chdir(&plan.cwd).map_err(|error| {
         io::Error::other(format!("cannot enter {}: {error}", plan.cwd.display()))
@@ -115,17 +142,15 @@ fn start<'a>(
     // A copy kept here would hide the end of each stream.
     silence_streams().ok();
     let (command, listener) = launched?;
-    let broker = listener
-        .zip(plan.confinement.as_ref())
-        .map(|(listener, confinement)| Broker::new(listener, &confinement.files, host));
-    Ok(Some(Supervisor {
+    let broker = listener.map(|listener| Broker::new(listener, &plan.files, host));
+    Ok(Supervisor {
         host,
         command,
         input: (input_file.st_dev, input_file.st_ino),
         broker,
         status: None,
         stopped: false,
-    }))
+    })
 }
 
 pub(crate) fn silence_streams() -> io::Result<()> {

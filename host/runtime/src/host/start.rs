@@ -268,6 +268,8 @@ impl Shared {
             gate.permit(&Request::Unsandboxed).await?;
         } else if script.is_some() {
             self.natives.abi()?;
+            // It gets ready while the plugin loads. If it fails, the command tries again and says why.
+            self.natives.spawner.prepare().ok();
         }
         let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
         let code = self.plugins.code(&plugin, &limits).await?;

@@ -87,8 +87,12 @@ async fn launch(
     let natives = &task.host.natives;
     loop {
         let mounts = !natives.lacks_mounts.load(Ordering::Relaxed);
+        let confinement = abi.map(|abi| Confinement { abi, mounts });
+        let cannot_start = |error| format!("cannot start a command: {error}");
+        let standby = natives.spawner.spawn(confinement, streams.each_ref().map(AsFd::as_fd));
+        let standby = standby.map_err(cannot_start)?;
         let (planned, script, terminal) = (task.clone(), command.script.clone(), command.terminal);
-        let make = move || plan(&planned, script, terminal, abi, mounts);
+        let make = move || plan(&planned, script, terminal, confinement);
         // A glob means a walk, which must not hold up other tasks.
         let (plan, watch, notices) =
             match task.gate.grant().path_rules().any(|rule| !rule.covers(rule.base)) {
@@ -101,8 +105,7 @@ async fn launch(
             watch.finish();
             return Ok(None);
         }
-        let spawned = natives.spawner.spawn(&plan, streams.each_ref().map(AsFd::as_fd));
-        let lifeline = spawned.map_err(|error| format!("cannot start a command: {error}"))?;
+        let lifeline = standby.start(&plan).await.map_err(cannot_start)?;
         let report = lifeline.receive().await;
         if let Some(Report::Started) = report {
             notices.into_iter().for_each(|notice| task.notice_once(notice));
@@ -121,8 +124,7 @@ fn plan(
     task: &Task,
     script: String,
     terminal: bool,
-    abi: Option<u8>,
-    mounts: bool,
+    confinement: Option<Confinement>,
 ) -> Result<(Plan, Watch, Vec<String>), String> {
     let (grant, host) = (task.gate.grant(), &task.host);
     let mut variables = BTreeMap::from(
@@ -148,11 +150,11 @@ fn plan(
         memory: task.limits.explicit(Limit::Memory),
         scratch,
         scratch_files: Vec::new(),
-        confinement: None,
+        files: Default::default(),
     };
     let (mut watch, mut notices) = (Watch::default(), Vec::new());
-    match abi {
-        Some(abi) => {
+    match confinement {
+        Some(Confinement { mounts, .. }) => {
             let packages =
                 host.home.as_ref().map(|home| home.packages_of(&grant.places().workspace));
             let cache = host
@@ -170,7 +172,7 @@ fn plan(
                     mounts,
                 },
             )?;
-            plan.confinement = Some(Confinement { abi, mounts, files: layout.files });
+            plan.files = layout.files;
             (variables, plan.scratch_files, watch, notices) =
                 (layout.variables, layout.scratch_files, layout.watch, layout.notices);
         }

@@ -21,6 +21,8 @@ pub(super) struct Retention {
     heavy: BTreeMap<u64, TaskId>,
     ends: u64,
     weight: u64,
+    /// The most tasks that the table has held since memory was last given back.
+    most_rows: usize,
 }
 
 impl Retention {
@@ -64,6 +66,12 @@ impl Table {
             } else {
                 self.forget(id);
             }
+        }
+        let rows = self.rows.len();
+        self.retention.most_rows = self.retention.most_rows.max(rows);
+        if self.retention.most_rows > rows + rows.max(MAX_RETIRED) / 2 {
+            self.retention.most_rows = rows;
+            bghost_sandbox::release_free_memory();
         }
         self.rotate_journal();
     }

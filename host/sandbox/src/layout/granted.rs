@@ -8,6 +8,7 @@ use bghost_policy::{Effect, Grant, Kind, PathRule, Request, Verdict};
 
 use super::Layout;
 use crate::plan::within;
+use crate::system;
 
 /// The entries that are looked at, for all of a grant's globs together.
 const MAX_WALKED: usize = 500_000;
@@ -78,13 +79,14 @@ impl<'a> Granted<'a> {
     /// `guarded` paths should stay as they are, but not at the price of making a folder unwritable.
     pub(super) fn add_holes(&self, layout: &mut Layout, guarded: Vec<PathBuf>, mounts: bool) {
         let (places, files) = (self.grant.places(), &mut layout.files);
-        let readable: Vec<PathBuf> = [&files.system[..], &files.readable, &files.writable].concat();
+        let readable: Vec<PathBuf> = [&files.readable[..], &files.writable].concat();
         let meets = |path: &Path, roots: &[PathBuf]| {
             roots.iter().any(|root| path.starts_with(root) || root.starts_with(path))
         };
+        let is_visible = |path: &Path| meets(path, &readable) || system::meets(path);
         let real = |path: &PathBuf| (places.real_path)(path);
 
-        for folder in places.private.iter().map(real).filter(|folder| meets(folder, &readable)) {
+        for folder in places.private.iter().map(real).filter(|folder| is_visible(folder)) {
             // If it were missing, a command could make it and put a policy in it.
             if within(&folder, &files.writable) {
                 DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok();
@@ -92,9 +94,11 @@ impl<'a> Granted<'a> {
             files.hidden.extend(folder.exists().then_some(folder));
         }
         for (path, hides) in &self.restricted {
-            let (request, roots): (fn(_) -> _, _) =
-                if *hides { (Request::Read, &readable) } else { (Request::Edit, &files.writable) };
-            if !meets(path, roots) || self.allows(request, path) {
+            let (request, is_open): (fn(_) -> _, _) = match hides {
+                true => (Request::Read, is_visible(path)),
+                false => (Request::Edit, meets(path, &files.writable)),
+            };
+            if !is_open || self.allows(request, path) {
                 continue;
             }
             match (path.exists(), hides) {
