@@ -320,3 +320,10 @@ fn doctor_names_each_protection_with_its_reason() {
         .any(|flags| run(world.program("unshare").args([flags, "true"])).code == Some(0));
     assert_eq!(world.has_mounts(), gives_namespaces);
 }
+
+#[test]
+fn a_script_without_quotes_is_refused_with_its_fix() {
+    let world = World::new();
+    world.run("sh echo hello").exits(2).says("bghost sh 'echo hello'");
+    world.run("sh 'echo hello'").prints("hello\n");
+}

@@ -44,6 +44,7 @@ fn nothing_outside_the_grant_can_be_read() {
         world.sh("", "ls ~").fails();
         world.sh("", "head -c0 /etc/shadow").fails();
         world.sh("", "head -c0 /etc/passwd ~/.cargo/bin/tool").ok();
+        world.sh("--deny Read(/etc/passwd)", "head -c0 /etc/group && ! head -c0 /etc/passwd").ok();
     }
 }
 

@@ -92,7 +92,7 @@ impl Why {
         let flag = || format!("--allow {}", shell_quote(needed));
         let fix = match self {
             Why::Rule(Sourced { effect: Effect::Ask, rule, origin }) => format!(
-                "run it in the foreground on a terminal, or remove the ask rule {rule} from {origin}"
+                "run it in the foreground on a terminal, in a mode that asks, or remove the ask rule {rule} from {origin}"
             ),
             Why::Rule(Sourced { rule, origin, .. }) => {
                 format!("remove the deny rule {rule} from {origin}")

@@ -8,7 +8,7 @@ use bghost::{PolicyFile, Preopen, TaskSpec};
 use clap::Args;
 
 use crate::context::Context;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 const SHELL: &str = "shell";
 
@@ -31,6 +31,8 @@ pub(crate) struct ShArgs {
     pty: bool,
     /// The script, as one argument
     script: String,
+    #[arg(hide = true)]
+    unquoted: Vec<String>,
     #[command(flatten)]
     start: StartArgs,
 }
@@ -97,6 +99,12 @@ pub(crate) struct RuleArgs {
 
 impl ShArgs {
     pub(crate) fn into_spec(self, context: &Context) -> Result<TaskSpec> {
+        if !self.unquoted.is_empty() {
+            return Err(Failure::usage(format!(
+                "the script must be one argument\n  fix: put it in quotes: bghost sh {}",
+                policy::shell_quote(&format!("{} {}", self.script, self.unquoted.join(" ")))
+            )));
+        }
         let mut spec = self.start.into_spec(context)?;
         spec.plugin = SHELL.to_owned();
         spec.args = self.pty.then(|| "--pty".to_owned()).into_iter().chain([self.script]).collect();

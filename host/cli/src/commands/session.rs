@@ -28,6 +28,12 @@ pub(super) async fn run(context: &Context, command: SessionCommand) -> Result<u8
             if let Some(client) = Client::of_any_version(context)? {
                 client.call::<Value>("session/stop", json!({})).await?;
                 client.closed().await;
+                if !context.json {
+                    return show::report(false, &Value::Null, || {
+                        "The session has stopped.".to_owned()
+                    })
+                    .map(|()| 0);
+                }
             }
             report(context, None)?;
         }

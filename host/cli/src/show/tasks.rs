@@ -152,6 +152,7 @@ fn detail(record: &Record) -> String {
         _ => record
             .error
             .as_ref()
+            .filter(|_| record.cause != Some(Cause::Timeout))
             .or(record.result.as_ref())
             .and_then(|text| text.lines().next())
             .map(str::to_owned),

@@ -40,7 +40,7 @@ pub(super) fn after_failure(tail: &[u8], cwd: &Path, has_denials: bool) -> Optio
         return None;
     }
     let path = path.map_or("PATH".into(), |path| normalize(&cwd.join(path)).display().to_string());
-    let scratch = if path.starts_with("/tmp/") {
+    let scratch = if path.starts_with("/tmp/") && !Path::new(&path).starts_with(cwd) {
         "\n  The command has a folder of its own in $TMPDIR."
     } else {
         ""
