@@ -18,6 +18,7 @@ mod policies;
 mod processes;
 mod protocol;
 mod run;
+mod schedules;
 mod session;
 mod support;
 mod toolchains;

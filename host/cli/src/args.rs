@@ -1,11 +1,13 @@
 //! The command line. Help comes from these same definitions.
 
+mod cron;
 mod start;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::cron::CronArgs;
 pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
 
 /// Runs background work as sandboxed WebAssembly plugins
@@ -60,6 +62,15 @@ Examples:
   bghost sh -b 'cargo test'
   bghost sh --allow 'Net(example.com:443)' 'curl -sO https://example.com/data.csv'")]
     Sh(ShArgs),
+    /// Queue a prompt, or start a job, at set times
+    #[command(after_help = "\
+--timeout, --lock and the rules are those of each job. Runs never overlap.
+
+Examples:
+  bghost cron '0 9 * * 1-5' --prompt 'Review the open pull requests'
+  bghost cron --every 5m --sh 'git fetch' --allow 'Net(example.com:443)'
+  bghost cron '30 2 * * *' --tz America/New_York --preview 3")]
+    Cron(CronArgs),
     /// List the session's tasks, or show one
     #[command(after_help = "Example:\n  bghost tasks --json k3x")]
     Tasks {

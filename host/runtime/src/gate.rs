@@ -80,7 +80,7 @@ impl Gate {
         host: Arc<Shared>,
         task: TaskId,
         plugin: String,
-        grant: Grant,
+        grant: impl Into<Arc<Grant>>,
         streams: Arc<Streams>,
         asker: Option<Arc<dyn Asker>>,
     ) -> Self {

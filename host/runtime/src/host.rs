@@ -2,11 +2,12 @@
 
 mod builder;
 mod doctor;
+mod launch;
 mod notifications;
 mod start;
 mod wait;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -167,6 +168,14 @@ impl Host {
 impl Shared {
     pub(crate) fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock()
+    }
+
+    /// A folder that no task can reach, for what is worked out once.
+    pub(crate) fn private_cache(&self) -> Option<&Path> {
+        match &self.home {
+            Some(home) => Home::make_private(&home.cache).ok().map(|()| &*home.cache),
+            None => self.outputs.get().ok(),
+        }
     }
 
     /// The task, unless it has ended.

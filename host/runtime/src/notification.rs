@@ -39,6 +39,17 @@ pub enum News {
         /// How many were lost since the last notification.
         dropped: u64,
     },
+    /// The schedule fired.
+    Fired {
+        /// The task's name.
+        name: String,
+        /// Its prompt, if it has one.
+        prompt: Option<String>,
+        /// The job that it started, if it runs one.
+        started: Option<TaskId>,
+        /// The earlier fires that this one stands for, because they were missed or left unread.
+        missed: u64,
+    },
     /// The host has something to say about the task.
     Notice {
         /// The task's name.
@@ -53,7 +64,7 @@ impl Notification {
     pub fn name(&self) -> &str {
         match &self.news {
             News::Finished { record, .. } => &record.name,
-            News::Event { name, .. } | News::Notice { name, .. } => name,
+            News::Event { name, .. } | News::Fired { name, .. } | News::Notice { name, .. } => name,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The task table: every task's row, under one lock, so that each change is seen whole.
 
 mod line;
+mod lookup;
 mod queue;
 mod recover;
 mod retention;
@@ -18,9 +19,7 @@ use crate::journal::{self, Entry, Journal};
 use crate::output::{Gap, Kept};
 use crate::policy::{Denial, Limit, Why};
 use crate::task::{Ending, Task, Variables};
-use crate::{
-    Cause, Error, News, OutputReader, Progress, Record, Result, Status, Summary, TaskId, TaskSpec,
-};
+use crate::{Cause, Error, Kind, News, Progress, Record, Result, Status, TaskId, TaskSpec};
 
 /// The tasks that may be unfinished or unread at once.
 const MAX_OPEN: usize = 200_000;
@@ -68,6 +67,8 @@ struct Live {
     progress_due: bool,
     unread_events: usize,
     dropped_events: u64,
+    /// The number of its latest `fired` notification.
+    last_fire: Option<u64>,
 }
 
 impl Row {
@@ -130,7 +131,7 @@ impl Table {
     ) -> Result<Arc<Record>> {
         self.check_room(&task)?;
         let id = task.id;
-        let needs_slot = record.background && !task.spec.persistent;
+        let needs_slot = record.kind == Kind::Job && record.background && !task.spec.persistent;
         let origin = task.ancestors.is_empty().then(|| (task.spec.clone(), task.variables.clone()));
         self.arrivals += 1;
         let mut row = Row::new(self.arrivals, record.into());
@@ -148,7 +149,7 @@ impl Table {
             }
             Some(jobs) => Jobs::Default(jobs as usize),
         };
-        self.line.join(id, task.parent(), task.spec.lock.clone(), needs_slot, jobs);
+        self.line.join(id, task.parent(), task.spec.held_lock().cloned(), needs_slot, jobs);
         row.ancestors = task.ancestors.clone();
         row.origin = origin;
         row.waiters = awaited.into();
@@ -159,6 +160,7 @@ impl Table {
             progress_due: false,
             unread_events: 0,
             dropped_events: 0,
+            last_fire: None,
         });
         self.rows.insert(id, row);
         self.live += 1;
@@ -191,7 +193,7 @@ impl Table {
                 return Err(Error::State(format!("task {ancestor} is being stopped")));
             }
             if let Some(lock) =
-                task.spec.lock.as_ref().filter(|_| above.spec.lock == task.spec.lock)
+                task.spec.held_lock().filter(|lock| above.spec.held_lock() == Some(lock))
             {
                 return Err(Error::Invalid(format!(
                     "task {ancestor} holds the lock `{lock}`, so its descendant could never run"
@@ -211,7 +213,8 @@ impl Table {
         while let Some(id) = self.line.admit() {
             let Some(row) = self.rows.get_mut(&id) else { continue };
             let record = row.edit();
-            record.status = Status::Running;
+            record.status =
+                if record.kind == Kind::Schedule { Status::Scheduled } else { Status::Running };
             record.started_at = Some(journal::now());
             let Some(live) = &mut row.live else { continue };
             live.started = Some(Instant::now());
@@ -320,6 +323,11 @@ impl Table {
         }
     }
 
+    pub(crate) fn set_next_fire(&mut self, id: TaskId, time: Option<String>) {
+        self.edit(id, |record| record.next_fire = time);
+        self.announce(id);
+    }
+
     pub(crate) fn set_partial_result(&mut self, id: TaskId, text: String) {
         self.edit(id, |record| record.result = Some(text));
     }
@@ -405,92 +413,7 @@ impl Table {
         self.changes.get_or_insert_with(|| broadcast::Sender::new(16_384)).subscribe()
     }
 
-    fn row(&self, id: TaskId) -> Result<&Row> {
-        self.rows.get(&id).ok_or_else(|| unknown(id.as_str()))
-    }
-
-    pub(crate) fn get(&self, id: TaskId) -> Result<Arc<Record>> {
-        self.row(id).map(Row::snapshot)
-    }
-
-    /// The task, if it has not ended.
-    pub(crate) fn task(&self, id: TaskId) -> Option<&Arc<Task>> {
-        Some(&self.rows.get(&id)?.live.as_ref()?.task)
-    }
-
-    pub(crate) fn output(&self, id: TaskId, offset: u64) -> Result<OutputReader> {
-        let row = self.row(id)?;
-        match &row.live {
-            Some(live) => Ok(OutputReader::live(live.task.streams.output.clone(), offset)),
-            None => OutputReader::ended(row.record.output_file.as_deref(), row.gap, offset),
-        }
-    }
-
-    pub(crate) fn ancestors(&self, id: TaskId) -> Result<&[TaskId]> {
-        Ok(&self.row(id)?.ancestors)
-    }
-
-    /// What it takes to run a task again.
-    pub(crate) fn origin(&self, id: TaskId) -> Result<(Arc<TaskSpec>, Variables)> {
-        let child =
-            || Error::State(format!("task {id} was started by another task; respawn that one"));
-        self.row(id)?.origin.clone().ok_or_else(child)
-    }
-
-    fn rows_in_order(&self) -> Vec<&Row> {
-        let mut rows: Vec<&Row> = self.rows.values().collect();
-        rows.sort_by_key(|row| row.arrival);
-        rows
-    }
-
-    /// Every task, the oldest first.
-    pub(crate) fn list(&self) -> Vec<Arc<Record>> {
-        self.rows_in_order().into_iter().map(Row::snapshot).collect()
-    }
-
-    /// The one task whose ID begins with `prefix`.
-    pub(crate) fn find(&self, prefix: &str) -> Result<TaskId> {
-        let folded = prefix.trim().to_ascii_lowercase();
-        let from = TaskId::floor(&folded).filter(|_| !folded.is_empty());
-        let later =
-            from.into_iter().flat_map(|from| self.rows.range(from..)).map(|(id, _)| id.as_str());
-        let found: Vec<&str> = later.take_while(|id| id.starts_with(&folded)).take(6).collect();
-        match found[..] {
-            [id] => id.parse(),
-            [] => Err(
-                match self
-                    .rows
-                    .values()
-                    .filter(|row| row.record.name == prefix)
-                    .max_by_key(|row| row.arrival)
-                {
-                    Some(row) => Error::UnknownTask(format!(
-                        "`{prefix}` is a name, and names may repeat; the newest such task has the ID {}",
-                        row.record.id
-                    )),
-                    None => unknown(prefix),
-                },
-            ),
-            _ => Err(Error::UnknownTask(format!(
-                "`{prefix}` is ambiguous: it begins {}; type more of the ID",
-                found.join(", ")
-            ))),
-        }
-    }
-
-    pub(crate) fn summary(&self) -> Summary {
-        Summary {
-            slots: self.line.slots(Jobs::Unset),
-            unfinished: self.live,
-            unread: self.queues.len(),
-        }
-    }
-
     pub(crate) fn is_closed(&self) -> bool {
         self.closed && self.live == 0
     }
-}
-
-fn unknown(id: &str) -> Error {
-    Error::UnknownTask(format!("no task has the ID `{id}`; `bghost tasks` lists them"))
 }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
-pub(crate) use self::drive::drive;
+pub(crate) use self::drive::{Work, drive};
 pub use self::id::TaskId;
 pub(crate) use self::record::Ending;
 pub use self::record::{Cause, Kind, Progress, Record, Status};
@@ -36,7 +36,8 @@ pub(crate) struct Task {
     pub(crate) spec: Arc<TaskSpec>,
     /// The tasks above it, ending with its parent.
     pub(crate) ancestors: Vec<TaskId>,
-    pub(crate) plugin: Arc<Plugin>,
+    /// A schedule has none.
+    pub(crate) plugin: Option<Arc<Plugin>>,
     pub(crate) surroundings: Arc<Surroundings>,
     /// The variables that passed the gate.
     pub(crate) variables: Variables,
@@ -111,10 +112,13 @@ impl Task {
         if text.len() > MAX_MESSAGE {
             return Err(Error::Limit("a message may be 64KiB long at most".to_owned()));
         }
+        let Some(plugin) = &self.plugin else {
+            return Err(Error::State(format!("task {id} is a schedule; send to one of its jobs")));
+        };
         if self.spec.stdin {
             return self.streams.offer_input((text + "\n").into());
         }
-        if !self.plugin.has_mailbox() {
+        if !plugin.has_mailbox() {
             return Err(Error::State(format!(
                 "task {id} reads no messages and its input is closed; start it with --stdin"
             )));

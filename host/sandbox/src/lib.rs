@@ -12,6 +12,7 @@
 
 #![allow(unsafe_code, reason = "this crate is where the system calls are")]
 
+mod alarm;
 mod bpf;
 mod broker;
 mod filter;
@@ -28,6 +29,7 @@ mod support;
 mod system;
 mod tree;
 
+pub use alarm::Alarm;
 pub use layout::{Layout, Surroundings, Watch, is_ambient};
 pub use plan::{Confinement, Exit, Files, Need, Order, Plan, Reply, Report};
 pub use spawner::{Lifeline, Spawner, Standby, hide_arguments};

@@ -10,7 +10,7 @@ use clap::Args;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 
-const SHELL: &str = "shell";
+pub(super) const SHELL: &str = "shell";
 
 #[derive(Args)]
 pub(crate) struct RunArgs {

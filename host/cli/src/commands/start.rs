@@ -5,7 +5,7 @@ use std::{env, path};
 use bghost::{PolicyFile, Record, Status, TaskSpec};
 use serde_json::{Value, json};
 
-use crate::args::Selection;
+use crate::args::{CronArgs, Selection};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::foreground::{self, Signals, Terminal};
@@ -35,6 +35,15 @@ pub(super) async fn run(context: &Context, mut spec: TaskSpec) -> Result<u8> {
         Err(failure) => return Err(failure),
     };
     start(context, &client, "task/start", params(&spec)?, signals).await
+}
+
+pub(super) async fn cron(context: &Context, args: CronArgs) -> Result<u8> {
+    // Also without --preview, so that a wrong schedule starts no session.
+    let times = args.schedule().preview(args.from.as_deref(), args.preview.unwrap_or(0).into())?;
+    match args.preview {
+        Some(_) => show::report(context.json, &times, || times.join("\n")).map(|()| 0),
+        None => run(context, args.into_spec(context)?).await,
+    }
 }
 
 pub(super) async fn respawn(

@@ -27,6 +27,11 @@ pub(crate) fn notification(notification: &Notification) -> String {
             let events = events.iter().map(|event| format!("{about}: {}", lines(event)));
             gap.into_iter().chain(events).collect::<Vec<_>>().join("\n")
         }
+        News::Fired { prompt, started, missed, .. } => {
+            let missed = (*missed > 0).then(|| format!(", also for {missed} earlier times"));
+            let what = started.map(|job| format!("started {job}")).or(prompt.as_deref().map(lines));
+            format!("{about} fired{}: {}", missed.unwrap_or_default(), what.unwrap_or_default())
+        }
         News::Notice { text, .. } => format!("{about} notice: {}", lines(text)),
     }
 }

@@ -157,7 +157,10 @@ fn detail(record: &Record) -> String {
             .and_then(|text| text.lines().next())
             .map(str::to_owned),
     };
-    let parts = [cause(record), (denied > 0).then(|| format!("{denied} denied")), latest];
+    // Without the year and the offset, which would not fit in 80 columns.
+    let next = record.next_fire.as_ref().and_then(|time| time.get(5..16));
+    let next = next.map(|time| format!("next {}", time.replace('T', " ")));
+    let parts = [next, cause(record), (denied > 0).then(|| format!("{denied} denied")), latest];
     line(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
@@ -182,10 +185,11 @@ pub(crate) fn details(record: &Record) -> String {
         ("id", Some(record.id.to_string())),
         ("name", Some(line(&record.name))),
         ("kind", Some(record.kind.to_string())),
-        ("plugin", Some(line(&record.plugin))),
+        ("plugin", Some(line(&record.plugin)).filter(|name| !name.is_empty())),
         ("parent", record.parent.map(|id| id.to_string())),
         ("status", Some(status)),
         ("started", record.started_at.clone()),
+        ("next", record.next_fire.clone()),
         ("time", record.duration_ms.map(duration)),
         ("progress", record.progress.as_ref().map(|latest| line(&progress(latest)))),
         ("output", record.output_file.as_ref().map(|path| line(&path.to_string_lossy()))),

@@ -1,22 +1,16 @@
-//! From a request to a task in the table: its grant, its plugin and its variables.
+//! From a request to a plan: its policy, its grant and its plugin.
 
-use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
-use super::{Host, Shared, Started, Waiter};
-use crate::config::{self, Answers};
-use crate::gate::Gate;
-use crate::output::Output;
+use super::{Host, Shared, Started};
+use crate::config;
 use crate::plugin::Plugin;
-use crate::policy::{Effect, Grant, Kind, Layer, Limit, Places, Policy, Request, Verdict};
-use crate::streams::Streams;
-use crate::task::{self, Surroundings, Task, Variables};
-use crate::{
-    Asker, Console, Error, Preopen, Record, Result, TaskId, TaskSpec, Terminals, net, process,
-};
+use crate::policy::{Effect, Grant, Layer, Limit, Places, Policy, Request, Verdict};
+use crate::task::{Surroundings, Task};
+use crate::{Asker, Error, Preopen, Result, TaskId, TaskSpec, Terminals};
 
 /// How far below a task that a caller started its descendants may go.
 const MAX_DEPTH: usize = 8;
@@ -47,12 +41,13 @@ impl Caller {
 }
 
 /// A request whose policy is read and whose plugin is known, but not yet compiled.
-struct Plan {
-    grant: Grant,
-    plugin: Arc<Plugin>,
-    surroundings: Arc<Surroundings>,
+pub(super) struct Plan {
+    pub(super) grant: Grant,
+    /// A schedule with a prompt has none.
+    pub(super) plugin: Option<Arc<Plugin>>,
+    pub(super) surroundings: Arc<Surroundings>,
     /// The request's settings that the policy does not let stand.
-    overruled: Vec<String>,
+    pub(super) overruled: Vec<String>,
 }
 
 impl Host {
@@ -90,15 +85,23 @@ impl Host {
     pub async fn runs_in_background(&self, spec: &TaskSpec) -> Result<bool> {
         match spec.background {
             Some(background) => Ok(background),
-            None => Ok(self.shared().plan(spec, true).await?.plugin.prefers_background()),
+            None if spec.schedule.is_some() => Ok(true),
+            None => Ok(self
+                .shared()
+                .plan(spec, true)
+                .await?
+                .plugin
+                .is_some_and(|plugin| plugin.prefers_background())),
         }
     }
 
     /// Compiles the plugin of a user's request into the cache, unless the policy denies it.
     pub async fn prepare(&self, spec: &TaskSpec) -> Result<()> {
         let plan = self.shared().plan(spec, true).await?;
-        if plan.grant.decide(&plan.plugin.request()).verdict != Verdict::Deny {
-            self.shared().plugins.precompile(&plan.plugin).await?;
+        if let Some(plugin) = plan.plugin
+            && plan.grant.decide(&plugin.request()).verdict != Verdict::Deny
+        {
+            self.shared().plugins.precompile(&plugin).await?;
         }
         Ok(())
     }
@@ -153,10 +156,15 @@ impl Shared {
         spec.check()?;
         let (policy, places, surroundings) = self.situate(spec, is_user)?;
         let most = policy.limits().get(Limit::PluginSize).unwrap_or(u64::MAX);
-        let plugin = self.plugins.find(&spec.plugin, &surroundings.cwd, most).await?;
+        let plugin = match spec.prompt() {
+            None => Some(self.plugins.find(&spec.plugin, &surroundings.cwd, most).await?),
+            Some(_) => None,
+        };
         let request = Arc::new(match is_user {
-            true => user_layer(spec, &surroundings, &places)?
-                .with(Effect::Allow, [plugin.request().rule(&places)?]),
+            true => user_layer(spec, &surroundings, &places)?.with(
+                Effect::Allow,
+                plugin.as_ref().map(|plugin| plugin.request().rule(&places)).transpose()?,
+            ),
             false => spec.layer("the request")?.narrowing(),
         });
         let policy = policy.with(request.clone());
@@ -182,17 +190,15 @@ impl Shared {
             return Err(Error::Limit(format!("tasks may nest {MAX_DEPTH} deep at most")));
         }
         let most = parent.limits.get(Limit::PluginSize).unwrap_or(u64::MAX);
-        let plugin = match own_plugin {
-            true => parent.plugin.clone(),
+        let plugin = match parent.plugin.as_ref().filter(|_| own_plugin) {
+            Some(own) => own.clone(),
             // The true error would tell the parent about a file that it may have no right to read.
-            false => {
-                self.plugins.find(&spec.plugin, &parent.surroundings.cwd, most).await.map_err(
-                    |error| {
-                        tracing::debug!(%error, "a child's plugin cannot be loaded");
-                        Error::Plugin(format!("{} is not a plugin that can be loaded", spec.plugin))
-                    },
-                )?
-            }
+            None => self.plugins.find(&spec.plugin, &parent.surroundings.cwd, most).await.map_err(
+                |error| {
+                    tracing::debug!(%error, "a child's plugin cannot be loaded");
+                    Error::Plugin(format!("{} is not a plugin that can be loaded", spec.plugin))
+                },
+            )?,
         };
         // Through the parent's gate first, where the user can be asked and a denial is on a record.
         parent.gate.permit(&plugin.request()).await?;
@@ -202,7 +208,7 @@ impl Shared {
         let grant = parent.gate.grant().child(spec.layer("the parent's request")?);
         let plan = Plan {
             grant,
-            plugin,
+            plugin: Some(plugin),
             surroundings: parent.surroundings.clone(),
             overruled: Vec::new(),
         };
@@ -212,119 +218,6 @@ impl Shared {
         };
         spec.background = Some(true);
         Ok(self.launch(spec, plan, caller, Some(parent)).await?.record.id)
-    }
-
-    async fn launch(
-        self: &Arc<Self>,
-        mut spec: TaskSpec,
-        plan: Plan,
-        caller: Caller,
-        parent: Option<&Arc<Task>>,
-    ) -> Result<Started> {
-        let Plan { mut grant, plugin, surroundings, overruled } = plan;
-        let id = self.table().fresh_id();
-        let background = *spec.background.get_or_insert_with(|| plugin.prefers_background());
-        let limits = grant.policy().limits();
-        let console = caller.console.filter(|_| !background);
-        // With a console and no session, nobody could come back for a file.
-        let output = match console.is_some() && !self.keeps_journal {
-            true => None,
-            false => {
-                let path = self.outputs.get()?.join(format!("{id}.log"));
-                Some(Output::new(path, limits.get(Limit::MaxOutput).unwrap_or(u64::MAX)))
-            }
-        };
-        let streams =
-            Arc::new(Streams::new(console, output, limits.explicit(Limit::MaxOutput), spec.stdin));
-
-        let home = self.home.as_ref().filter(|_| parent.is_none());
-        let answers = home.map(|home| {
-            home.answers(
-                &grant.places().workspace,
-                plugin.built_in_name().unwrap_or(&plugin.digest),
-            )
-        });
-        if let Some(remembered) = answers.as_ref().map(Answers::load).transpose()?.flatten() {
-            grant = grant.with_answers(remembered);
-        }
-        let mut gate =
-            Gate::new(self.clone(), id, plugin.name.clone(), grant, streams.clone(), caller.asker)
-                .remembering(answers);
-        match parent {
-            Some(parent) => gate.inherit_answers(&parent.gate),
-            None => gate.permit(&plugin.request()).await?,
-        }
-        if let Some(manifest) = plugin.manifest.clone() {
-            gate = gate.narrow(|grant| grant.with_manifest(manifest));
-        }
-        let script = plugin.script_in(&spec.args);
-        if let Some(script) = script {
-            gate = gate.narrow(Grant::with_workspace);
-            // Now, while the caller can still be asked and told, and not once it is in the background.
-            process::check_size(script)?;
-            gate.permit_script(script, caller.is_user).await?;
-        }
-        if spec.unsandboxed {
-            gate.permit(&Request::Unsandboxed).await?;
-        } else if script.is_some() {
-            self.natives.abi()?;
-            // It gets ready while the plugin loads. If it fails, the command tries again and says why.
-            self.natives.spawner.prepare().ok();
-        }
-        let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
-        let code = self.plugins.code(&plugin, &limits).await?;
-        if background {
-            gate.stop_asking();
-        }
-        let needs_variables = plugin.may_reach_out() || gate.grant().concerns(Kind::Env);
-        let offered = if needs_variables {
-            caller.variables.unwrap_or_else(own_variables)
-        } else {
-            Vec::new()
-        };
-        let is_ambient = |(name, _): &&(String, String)| {
-            bghost_sandbox::is_ambient(name) || net::is_proxy_variable(name)
-        };
-        let ambient = offered.iter().filter(is_ambient).cloned().collect();
-        let variables = pass_variables(&gate, &spec, offered).await;
-        if let Some(input) = caller.input.filter(|_| console.is_some()) {
-            streams.direct_input.get_or_init(|| input);
-        }
-
-        let name =
-            spec.name.clone().unwrap_or_else(|| script.map_or(plugin.name.clone(), label_of));
-        let mut record = Record::new(id, name, plugin.name.clone());
-        record.background = background;
-        record.pty = script.is_some() && spec.args.len() > 1;
-        record.parent = parent.map(|parent| parent.id);
-        record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
-        let task = Arc::new(Task {
-            id,
-            host: self.clone(),
-            spec: spec.into(),
-            ancestors: parent
-                .iter()
-                .flat_map(|p| p.ancestors.iter().copied().chain([p.id]))
-                .collect(),
-            plugin,
-            surroundings,
-            variables,
-            ambient,
-            typed_script,
-            processes: Default::default(),
-            limits,
-            inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
-            deadline: Default::default(),
-            gate,
-            streams,
-            control: Default::default(),
-            inbox_changed: Default::default(),
-        });
-        let record = self.table().insert(task.clone(), record, !background)?;
-        overruled.into_iter().for_each(|setting| task.notice(setting));
-        self.runtime.spawn(task::drive(task.clone(), code));
-        let console = console.map(|_| Console(task.streams.clone()));
-        Ok(Started { record, console, foreground: (!background).then(|| Waiter::of_starter(task)) })
     }
 }
 
@@ -337,39 +230,9 @@ fn user_layer(spec: &TaskSpec, surroundings: &Surroundings, places: &Places) -> 
     Ok(spec.layer("the command line")?.with(Effect::Allow, named?))
 }
 
-/// The start of a script, to tell its task from others.
-fn label_of(script: &str) -> String {
-    script.trim().lines().next().unwrap_or_default().chars().take(60).collect()
-}
-
-fn own_variables() -> Vec<(String, String)> {
+pub(super) fn own_variables() -> Vec<(String, String)> {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
     env::vars_os().filter_map(as_text).collect()
-}
-
-/// The variables that the task may see. A guest reads its variables all at once, so the only ones
-/// that count as denied are those that someone asked for by name.
-async fn pass_variables(
-    gate: &Gate,
-    spec: &TaskSpec,
-    inherited: Vec<(String, String)>,
-) -> Variables {
-    let mut offered =
-        BTreeMap::from_iter(inherited.into_iter().filter(|_| gate.grant().concerns(Kind::Env)));
-    offered.extend(spec.env.clone());
-    let mut passed = Vec::new();
-    for (name, value) in offered {
-        let request = Request::Env(name.clone());
-        let decision = gate.decide(&request);
-        let wanted = decision.verdict == Verdict::Allow
-            || decision.why.rule().is_some_and(|rule| rule.effect == Effect::Ask)
-            || spec.env.contains_key(&name)
-            || gate.grant().is_named(&request);
-        if wanted && gate.permit(&request).await.is_ok() {
-            passed.push((name, value));
-        }
-    }
-    passed.into()
 }

@@ -18,9 +18,9 @@ use futures::{FutureExt, StreamExt};
 use super::connections::Connections;
 use super::pipes::{HostEnds, Traffic};
 use super::{Command, Process, Wanted, hint};
+use crate::TaskId;
 use crate::policy::{Limit, Request, Why};
 use crate::task::Task;
-use crate::{Home, TaskId};
 
 /// The script comes in a variable, so that it is in no process's arguments.
 const SCRIPT_VARIABLE: &str = "BGHOST_SCRIPT";
@@ -157,11 +157,7 @@ fn plan(
         Some(Confinement { mounts, .. }) => {
             let packages =
                 host.home.as_ref().map(|home| home.packages_of(&grant.places().workspace));
-            let cache = host
-                .home
-                .as_ref()
-                .map(|home| &*home.cache)
-                .filter(|cache| Home::make_private(cache).is_ok());
+            let cache = host.private_cache();
             let layout = Layout::new(
                 grant,
                 Surroundings {

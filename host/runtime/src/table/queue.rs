@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use super::Table;
 use crate::journal::Entry;
+use crate::task::Task;
 use crate::{News, Notification, TaskId};
 
 /// The events of one task that may be unread. Further ones are counted.
@@ -56,10 +57,11 @@ impl Queues {
 }
 
 impl Table {
-    /// Who hears of a task: its nearest ancestor that is still live, else the session.
+    /// Who hears of a task: its nearest ancestor that is live and no schedule, else the session.
     pub(crate) fn owner(&self, id: TaskId) -> Owner {
         let ancestors = &self.rows.get(&id)?.ancestors;
-        ancestors.iter().rev().copied().find(|ancestor| self.task(*ancestor).is_some())
+        let listens = |id: &TaskId| self.task(*id).is_some_and(|task| task.plugin.is_some());
+        ancestors.iter().rev().copied().find(listens)
     }
 
     pub(super) fn post(&mut self, task: TaskId, news: News) {
@@ -118,6 +120,30 @@ impl Table {
         let dropped = std::mem::take(&mut live.dropped_events);
         let name = row.record.name.clone();
         self.post(task, News::Event { name, lines, dropped });
+        self.rotate_journal();
+    }
+
+    /// Announces a fire, unless the schedule is being stopped. It replaces one that is still unread.
+    pub(crate) fn fire(&mut self, schedule: &Task, started: Option<TaskId>, mut missed: u64) {
+        let (id, owner) = (schedule.id, self.owner(schedule.id));
+        let Some(row) = self.rows.get_mut(&id).filter(|_| schedule.control.lock().stop.is_none())
+        else {
+            return;
+        };
+        let Some(live) = &mut row.live else { return };
+        let unread = live
+            .last_fire
+            .replace(self.queues.seq + 1)
+            .and_then(|seq| self.queues.remove(owner, seq));
+        if let Some(News::Fired { missed: earlier, .. }) = unread.as_ref().map(|fire| &fire.news) {
+            missed += earlier + 1;
+        }
+        let (name, prompt) = (row.record.name.clone(), schedule.spec.prompt().cloned());
+        self.post_again(
+            id,
+            News::Fired { name, prompt, started, missed },
+            unread.map(|fire| fire.seq),
+        );
         self.rotate_journal();
     }
 

@@ -12,6 +12,7 @@ use tokio::time::{self, Instant};
 use super::{Cause, Ending, Task};
 use crate::policy::units::format_duration;
 use crate::process::Wanted;
+use crate::schedule::{self, Job, Timetable};
 use crate::wasm::{self, Code};
 
 /// How long a task that heeds a stop may take to end itself.
@@ -19,16 +20,22 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long a guest whose commands have ended may take to say how they did.
 const LAST_WORD: Duration = Duration::from_millis(50);
 
+/// What a task does once it is its turn.
+pub(crate) enum Work {
+    Guest(Code),
+    Schedule(Box<Timetable>, Option<Job>),
+}
+
 /// The task's whole life. However the future ends, also by being dropped with its runtime, the
 /// task gets its final state.
-pub(crate) fn drive(task: Arc<Task>, code: Code) -> impl Future<Output = ()> {
+pub(crate) fn drive(task: Arc<Task>, work: Work) -> impl Future<Output = ()> {
     let mut finish = Finish { task, ending: Ending::by(Cause::SessionEnd) };
     async move {
         let task = finish.task.clone();
         let turn = task.control.until(|c| c.stop.map(Err).or(c.admitted.then_some(Ok(()))));
         finish.ending = match turn.await {
             // Boxed, so that a task in the waiting line stays small.
-            Ok(()) => AssertUnwindSafe(Box::pin(run(&task, code)))
+            Ok(()) => AssertUnwindSafe(Box::pin(run(&task, work)))
                 .catch_unwind()
                 .await
                 .unwrap_or_else(|panic| Ending::failure(Cause::Error, describe_panic(&*panic))),
@@ -46,7 +53,11 @@ pub(crate) fn drive(task: Arc<Task>, code: Code) -> impl Future<Output = ()> {
     }
 }
 
-async fn run(task: &Arc<Task>, code: Code) -> Ending {
+async fn run(task: &Arc<Task>, work: Work) -> Ending {
+    let code = match work {
+        Work::Guest(code) => code,
+        Work::Schedule(times, job) => return Box::pin(schedule::run(task, &times, job)).await,
+    };
     let own = task.limits.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
     let deadline = own.into_iter().chain(task.inherited_deadline).min();
     let timed_out = async {

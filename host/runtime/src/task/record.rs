@@ -18,7 +18,7 @@ pub struct Record {
     pub name: String,
     /// What kind of task it is.
     pub kind: Kind,
-    /// The name of its plugin.
+    /// The name of its plugin. It is empty for a schedule that only queues a prompt.
     pub plugin: String,
     /// Whether it runs, or ran, in the background.
     pub background: bool,
@@ -65,6 +65,8 @@ pub struct Record {
 pub enum Kind {
     /// It runs once, and notifies at its end.
     Job,
+    /// It fires at the times that it names.
+    Schedule,
 }
 
 /// Where a task stands.
@@ -73,6 +75,8 @@ pub enum Kind {
 pub enum Status {
     /// It waits for a slot or a lock.
     Queued,
+    /// It is a schedule, and has not ended.
+    Scheduled,
     /// It runs.
     Running,
     /// It waits for the user's answer.
@@ -212,6 +216,7 @@ impl Record {
             _ => Status::Failed,
         };
         self.cause = Some(ending.cause);
+        self.next_fire = None;
         self.exit_code = ending.exit_code;
         self.signal = ending.signal;
         self.error = ending.error;

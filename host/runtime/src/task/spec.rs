@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Effect, Layer, Limit, Mode, Rule};
-use crate::{Error, PolicyFile, Result};
+use crate::{Error, PolicyFile, Result, Schedule};
 
 /// The most that a task's arguments and variables may hold together, in bytes.
 const MAX_ARGUMENTS: usize = 1 << 20;
@@ -70,6 +70,9 @@ pub struct TaskSpec {
     /// Folders to preopen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dirs: Vec<Preopen>,
+    /// Makes it a schedule. The other settings are then those of the job that each fire starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Box<Schedule>>,
     /// The folder that it runs in. The default is the host's workspace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
@@ -111,6 +114,21 @@ impl TaskSpec {
         self
     }
 
+    /// Runs it at the times of `schedule`, and not now.
+    pub fn on(mut self, schedule: Schedule) -> Self {
+        self.schedule = Some(schedule.into());
+        self
+    }
+
+    pub(crate) fn prompt(&self) -> Option<&String> {
+        self.schedule.as_ref()?.prompt.as_ref()
+    }
+
+    /// The lock that it holds while it runs. A schedule's is for its jobs.
+    pub(crate) fn held_lock(&self) -> Option<&String> {
+        self.lock.as_ref().filter(|_| self.schedule.is_none())
+    }
+
     /// Labels it.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
@@ -145,6 +163,7 @@ impl TaskSpec {
         self.max_output = changes.max_output.or(self.max_output);
         self.lock = changes.lock.or(self.lock);
         self.mode = changes.mode.or(self.mode);
+        self.schedule = changes.schedule.or(self.schedule);
         self.persistent |= changes.persistent;
         self.stdin |= changes.stdin;
         self.unsandboxed |= changes.unsandboxed;
@@ -158,7 +177,8 @@ impl TaskSpec {
     }
 
     fn texts(&self) -> impl Iterator<Item = &String> {
-        self.args.iter().chain(self.env.keys()).chain(self.env.values()).chain([&self.plugin])
+        let variables = self.env.keys().chain(self.env.values());
+        self.args.iter().chain(variables).chain([&self.plugin]).chain(self.prompt())
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -175,8 +195,12 @@ impl TaskSpec {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.check_size()?;
-        let problem = if self.plugin.is_empty() {
+        let problem = if self.plugin.is_empty() && self.prompt().is_none() {
             "no plugin is named"
+        } else if !self.plugin.is_empty() && self.prompt().is_some() {
+            "a schedule has a prompt or a plugin, not both"
+        } else if self.schedule.is_some() && self.background == Some(false) {
+            "a schedule runs in the background; `bghost events --follow` shows its fires"
         } else if self.texts().any(|text| text.contains('\0')) {
             "an argument or a variable holds a NUL byte"
         } else if self.env.keys().any(|name| name.is_empty() || name.contains('=')) {

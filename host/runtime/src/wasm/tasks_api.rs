@@ -200,6 +200,7 @@ fn info(record: &Record) -> Info {
         name: record.name.clone(),
         status: match record.status {
             Status::Queued => wit::Status::Queued,
+            Status::Scheduled => wit::Status::Scheduled,
             Status::Running => wit::Status::Running,
             Status::Asking => wit::Status::Asking,
             Status::Completed => wit::Status::Completed,
@@ -237,6 +238,8 @@ impl From<&Notification> for wit::Notification {
             News::Event { lines, dropped, .. } => {
                 wit::News::Event(wit::Event { lines: lines.clone(), dropped: *dropped })
             }
+            // No plugin can start a schedule, so none owns one.
+            News::Fired { name, .. } => wit::News::Notice(format!("{name} fired")),
             News::Notice { text, .. } => wit::News::Notice(text.clone()),
         };
         Self { task: notification.task.to_string(), news }

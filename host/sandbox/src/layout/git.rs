@@ -43,6 +43,9 @@ struct Settings {
     /// Each file that they came from, with its change time.
     sources: Vec<(PathBuf, Option<(i64, i64)>)>,
     entries: Vec<(String, String)>,
+    /// git was run for them, so they are worth keeping.
+    #[serde(skip)]
+    are_from_git: bool,
 }
 
 fn changed(path: &Path) -> Option<(i64, i64)> {
@@ -74,7 +77,7 @@ pub(super) fn add_settings(
     let settings = known.unwrap_or_else(|| {
         let settings = read_settings(&files, &home, workspace);
         if let Some((path, json)) =
-            stored.zip(serde_json::to_vec(&settings).ok()).filter(|_| !settings.entries.is_empty())
+            stored.zip(serde_json::to_vec(&settings).ok()).filter(|_| settings.are_from_git)
         {
             fs::write(path, json).ok();
         }
@@ -106,7 +109,7 @@ pub(super) fn add_settings(
 fn read_settings(files: &[PathBuf], home: &Path, workspace: &Path) -> Settings {
     let mut settings = Settings {
         sources: files.iter().map(|file| (file.clone(), changed(file))).collect(),
-        entries: Vec::new(),
+        ..Settings::default()
     };
     for file in files.iter().filter(|file| file.exists()) {
         let mut git = Command::new("git");
@@ -121,6 +124,7 @@ fn read_settings(files: &[PathBuf], home: &Path, workspace: &Path) -> Settings {
         else {
             continue;
         };
+        settings.are_from_git = true;
         let text = String::from_utf8_lossy(&output.stdout);
         for pair in text.split('\0').collect::<Vec<_>>().chunks_exact(2) {
             let (source, (key, value)) = (

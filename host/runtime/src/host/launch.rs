@@ -1,0 +1,238 @@
+//! From a plan to a task in the table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::start::{Plan, own_variables};
+use super::{Caller, Shared, Started, Waiter};
+use crate::config::Answers;
+use crate::gate::Gate;
+use crate::output::Output;
+use crate::policy::{Effect, Grant, Kind, Limit, Limits, Request, Verdict};
+use crate::schedule::{Job, Timetable};
+use crate::streams::Streams;
+use crate::task::{self, Task, Variables, Work};
+use crate::{Console, Record, Result, TaskId, TaskSpec, Terminals, net, process};
+
+impl Shared {
+    pub(super) async fn launch(
+        self: &Arc<Self>,
+        mut spec: TaskSpec,
+        plan: Plan,
+        caller: Caller,
+        parent: Option<&Arc<Task>>,
+    ) -> Result<Started> {
+        let Plan { mut grant, plugin, surroundings, overruled } = plan;
+        let id = self.table().fresh_id();
+        let timetable = spec
+            .schedule
+            .as_ref()
+            .map(|times| Timetable::new(times, Timestamp::now()))
+            .transpose()?;
+        let by_default = timetable.is_some()
+            || plugin.as_ref().is_some_and(|plugin| plugin.prefers_background());
+        let background = *spec.background.get_or_insert(by_default);
+        let limits = grant.policy().limits();
+        let console = caller.console.filter(|_| !background);
+        let streams = self.streams(id, &spec, &limits, console)?;
+
+        let home = self.home.as_ref().filter(|_| parent.is_none());
+        let answers = home.zip(plugin.as_ref()).map(|(home, plugin)| {
+            home.answers(
+                &grant.places().workspace,
+                plugin.built_in_name().unwrap_or(&plugin.digest),
+            )
+        });
+        if let Some(remembered) = answers.as_ref().map(Answers::load).transpose()?.flatten() {
+            grant = grant.with_answers(remembered);
+        }
+        let plugin_name = plugin.as_ref().map(|plugin| plugin.name.clone()).unwrap_or_default();
+        let mut gate =
+            Gate::new(self.clone(), id, plugin_name.clone(), grant, streams.clone(), caller.asker)
+                .remembering(answers);
+        match (parent, &plugin) {
+            (Some(parent), _) => gate.inherit_answers(&parent.gate),
+            (None, Some(plugin)) => gate.permit(&plugin.request()).await?,
+            (None, None) => {}
+        }
+        if let Some(manifest) = plugin.as_ref().and_then(|plugin| plugin.manifest.clone()) {
+            gate = gate.narrow(|grant| grant.with_manifest(manifest));
+        }
+        let script = plugin.as_ref().and_then(|plugin| plugin.script_in(&spec.args));
+        if let Some(script) = script {
+            gate = gate.narrow(Grant::with_workspace);
+            // Now, while the caller can still be asked and told, and not once it is in the background.
+            process::check_size(script)?;
+            gate.permit_script(script, caller.is_user).await?;
+        }
+        if spec.unsandboxed {
+            gate.permit(&Request::Unsandboxed).await?;
+        } else if script.is_some() {
+            self.natives.abi()?;
+            // It gets ready while the plugin loads. If it fails, the command tries again and says why.
+            self.natives.spawner.prepare().ok();
+        }
+        let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
+        let job = match plugin.clone() {
+            Some(plugin) => Some(Job { code: self.plugins.code(&plugin, &limits).await?, plugin }),
+            None => None,
+        };
+        if background {
+            gate.stop_asking();
+        }
+        let needs_variables = plugin.as_ref().is_some_and(|plugin| plugin.may_reach_out())
+            || gate.grant().concerns(Kind::Env);
+        let offered = if needs_variables {
+            caller.variables.unwrap_or_else(own_variables)
+        } else {
+            Vec::new()
+        };
+        let is_ambient = |(name, _): &&(String, String)| {
+            bghost_sandbox::is_ambient(name) || net::is_proxy_variable(name)
+        };
+        let ambient = offered.iter().filter(is_ambient).cloned().collect();
+        let variables = pass_variables(&gate, &spec, offered).await;
+        if let Some(input) = caller.input.filter(|_| console.is_some()) {
+            streams.direct_input.get_or_init(|| input);
+        }
+
+        let about = script.or(spec.prompt().map(String::as_str));
+        let name = spec.name.clone().unwrap_or_else(|| about.map_or(plugin_name.clone(), label_of));
+        let mut record = Record::new(id, name, plugin_name);
+        record.background = background;
+        record.pty = script.is_some() && spec.args.len() > 1;
+        record.parent = parent.map(|parent| parent.id);
+        record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
+        let (plugin, work) = match (timetable, job) {
+            (Some(timetable), job) => {
+                record.kind = crate::Kind::Schedule;
+                record.next_fire = Some(timetable.show(timetable.first));
+                (None, Work::Schedule(timetable.into(), job))
+            }
+            (None, job) => (plugin, Work::Guest(job.expect("only a schedule has a prompt").code)),
+        };
+        let task = Arc::new(Task {
+            id,
+            host: self.clone(),
+            spec: spec.into(),
+            ancestors: parent
+                .iter()
+                .flat_map(|p| p.ancestors.iter().copied().chain([p.id]))
+                .collect(),
+            plugin,
+            surroundings,
+            variables,
+            ambient,
+            typed_script,
+            processes: Default::default(),
+            limits,
+            inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
+            deadline: Default::default(),
+            gate,
+            streams,
+            control: Default::default(),
+            inbox_changed: Default::default(),
+        });
+        let record = self.table().insert(task.clone(), record, !background)?;
+        overruled.into_iter().for_each(|setting| task.notice(setting));
+        self.runtime.spawn(task::drive(task.clone(), work));
+        let console = console.map(|_| Console(task.streams.clone()));
+        Ok(Started { record, console, foreground: (!background).then(|| Waiter::of_starter(task)) })
+    }
+
+    /// Starts a schedule's job under the schedule's own grant, and announces the fire.
+    pub(crate) fn start_run(
+        self: &Arc<Self>,
+        schedule: &Task,
+        job: Job,
+        missed: u64,
+    ) -> Result<Arc<Task>> {
+        let (id, model) = {
+            let table = self.table();
+            (table.fresh_id(), table.get(schedule.id)?)
+        };
+        let spec = TaskSpec { schedule: None, ..TaskSpec::clone(&schedule.spec) };
+        let streams = self.streams(id, &spec, &schedule.limits, None)?;
+        let grant = schedule.gate.grant().clone();
+        let gate = Gate::new(self.clone(), id, model.plugin.clone(), grant, streams.clone(), None);
+        gate.inherit_answers(&schedule.gate);
+        let mut record = Record::new(id, model.name.clone(), model.plugin.clone());
+        (record.background, record.pty, record.parent) = (true, model.pty, Some(schedule.id));
+        record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
+        let task = Arc::new(Task {
+            id,
+            host: self.clone(),
+            spec: spec.into(),
+            ancestors: [&schedule.ancestors[..], &[schedule.id]].concat(),
+            plugin: Some(job.plugin),
+            surroundings: schedule.surroundings.clone(),
+            variables: schedule.variables.clone(),
+            ambient: schedule.ambient.clone(),
+            typed_script: schedule.typed_script.clone(),
+            processes: Default::default(),
+            limits: schedule.limits,
+            inherited_deadline: None,
+            deadline: Default::default(),
+            gate,
+            streams,
+            control: Default::default(),
+            inbox_changed: Default::default(),
+        });
+        let mut table = self.table();
+        table.insert(task.clone(), record, false)?;
+        table.fire(schedule, Some(id), missed);
+        drop(table);
+        self.runtime.spawn(task::drive(task.clone(), Work::Guest(job.code)));
+        Ok(task)
+    }
+
+    fn streams(
+        &self,
+        id: TaskId,
+        spec: &TaskSpec,
+        limits: &Limits,
+        console: Option<Terminals>,
+    ) -> Result<Arc<Streams>> {
+        // With a console and no session, nobody could come back for a file.
+        let output = match console.is_some() && !self.keeps_journal {
+            true => None,
+            false => {
+                let path = self.outputs.get()?.join(format!("{id}.log"));
+                Some(Output::new(path, limits.get(Limit::MaxOutput).unwrap_or(u64::MAX)))
+            }
+        };
+        Ok(Streams::new(console, output, limits.explicit(Limit::MaxOutput), spec.stdin).into())
+    }
+}
+
+/// The start of a script, to tell its task from others.
+fn label_of(script: &str) -> String {
+    script.trim().lines().next().unwrap_or_default().chars().take(60).collect()
+}
+
+/// The variables that the task may see. A guest reads its variables all at once, so the only ones
+/// that count as denied are those that someone asked for by name.
+async fn pass_variables(
+    gate: &Gate,
+    spec: &TaskSpec,
+    inherited: Vec<(String, String)>,
+) -> Variables {
+    let mut offered =
+        BTreeMap::from_iter(inherited.into_iter().filter(|_| gate.grant().concerns(Kind::Env)));
+    offered.extend(spec.env.clone());
+    let mut passed = Vec::new();
+    for (name, value) in offered {
+        let request = Request::Env(name.clone());
+        let decision = gate.decide(&request);
+        let wanted = decision.verdict == Verdict::Allow
+            || decision.why.rule().is_some_and(|rule| rule.effect == Effect::Ask)
+            || spec.env.contains_key(&name)
+            || gate.grant().is_named(&request);
+        if wanted && gate.permit(&request).await.is_ok() {
+            passed.push((name, value));
+        }
+    }
+    passed.into()
+}
