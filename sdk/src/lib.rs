@@ -1,4 +1,5 @@
-//! Write bghost plugins in Rust: implement [`Executor`] and call [`export_executor!`].
+//! Write bghost plugins in Rust: implement [`Executor`] and call [`export_executor!`], or
+//! [`Filter`] and [`export_filter!`].
 //!
 //! ```
 //! use bghost_sdk::{Executor, Result, Task};
@@ -21,6 +22,8 @@
 
 mod child;
 mod error;
+#[doc(hidden)]
+pub mod filter;
 mod process;
 mod task;
 
@@ -31,6 +34,7 @@ pub use bindings::bghost::plugin::tasks::{
 };
 pub use child::{Child, Spawn};
 pub use error::{Error, ErrorKind, Result};
+pub use filter::{Events, Filter, SourceEnd, no_arguments};
 pub use process::{Command, Output, Process};
 pub use task::Task;
 pub use wasip2::io::poll::{Pollable, poll};
@@ -47,12 +51,7 @@ macro_rules! export_executor {
     ($executor:ty) => {
         #[cfg(target_arch = "wasm32")]
         const _: () = {
-            const TEXT: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/plugin.toml"));
-
-            #[used]
-            #[unsafe(link_section = "bghost:manifest")]
-            static MANIFEST: [u8; TEXT.len()] = *TEXT.as_bytes().first_chunk().unwrap();
-
+            $crate::embed_manifest!();
             type Entry = $crate::Entry<$executor>;
     $crate::bindings::export!(Entry with_types_in $crate::bindings);
         };
@@ -60,6 +59,18 @@ macro_rules! export_executor {
         // Native builds, for unit tests, export nothing, and would find the executor unused.
         #[cfg(not(target_arch = "wasm32"))]
         const _: fn(&$crate::Task) -> $crate::Result<String> = <$executor as $crate::Executor>::run;
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! embed_manifest {
+    () => {
+        const TEXT: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/plugin.toml"));
+
+        #[used]
+        #[unsafe(link_section = "bghost:manifest")]
+        static MANIFEST: [u8; TEXT.len()] = *TEXT.as_bytes().first_chunk().unwrap();
     };
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod measure;
+mod monitors;
 mod run;
 mod tasks;
 
@@ -11,7 +12,7 @@ use crate::measure::Bench;
 
 type Group = fn(&Bench);
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 12] = [
     ("start", run::start),
     ("io", run::io),
     ("task", tasks::one),
@@ -22,6 +23,8 @@ const GROUPS: [(&str, Group); 10] = [
     ("queues", commands::queues),
     ("tools", commands::tools),
     ("tree", commands::stop),
+    ("monitor", monitors::throughput),
+    ("latency", monitors::latency),
 ];
 
 fn main() {

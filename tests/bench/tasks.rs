@@ -204,6 +204,17 @@ pub(crate) fn queue(bench: &Bench) {
         "flat",
     );
 
+    let status = fs::read_to_string(format!("/proc/{}/status", bench.session().0)).unwrap();
+    let [now, peak] = ["VmRSS", "VmHWM"].map(|field| status_field(&status, field) / 1024.0);
+    row(
+        "The session after those",
+        &format!("{now:.0} MiB"),
+        &format!("at its peak: {peak:.0} MiB"),
+        "",
+        "",
+    );
+
+    let bench = &Bench::new();
     let (pid, mut rpc) = bench.session();
     let start = json!({"plugin": guest("worker"), "args": ["print", "x"], "background": false});
     let mut churn = |count: usize| {
@@ -221,9 +232,9 @@ pub(crate) fn queue(bench: &Bench) {
     };
     let before = churn(6_000);
     row(
-        "The session after 100,000 more tasks",
+        "A new session after 106,000 tasks",
         &churn(100_000),
-        &format!("before: {before}"),
+        &format!("after 6,000: {before}"),
         "",
         "no growth",
     );

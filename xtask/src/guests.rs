@@ -50,14 +50,14 @@ pub(crate) fn build(sh: &Shell) -> Result<()> {
 }
 
 fn rust(sh: &Shell, out: &Path) -> Result<()> {
-    let all: &[&str] = &["answer", "hello", "probe", "worker"];
+    let all: &[&str] = &["answer", "hello", "probe", "slow-filter", "steps-filter", "worker"];
     for (target, packages, suffix) in
         [("wasm32-wasip2", all, ""), ("wasm32-wasip1", &["probe"], "-p1")]
     {
         let folder = build_for_wasm(sh, target, packages)?;
         for package in packages {
             let (built, guest) = (
-                sh.read_binary_file(folder.join(format!("{package}.wasm")))?,
+                sh.read_binary_file(folder.join(format!("{}.wasm", package.replace('-', "_"))))?,
                 out.join(format!("{package}{suffix}.wasm")),
             );
             if sh.read_binary_file(&guest).ok().as_ref() != Some(&built) {

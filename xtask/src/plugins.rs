@@ -8,25 +8,33 @@ use xshell::Shell;
 
 use crate::guests::build_for_wasm;
 
-/// Each plugin, and where its `.wasm` is committed.
-const PLUGINS: [(&str, &str); 2] =
-    [("shell", "plugins/builtin/shell.wasm"), ("summary", "plugins/summary.wasm")];
+/// Each plugin's package, its folder, and where its `.wasm` is committed, both in `plugins`.
+const PLUGINS: [(&str, &str, &str); 7] = [
+    ("shell", "shell", "builtin/shell.wasm"),
+    ("changes-filter", "filters/changes", "builtin/changes.wasm"),
+    ("context-filter", "filters/context", "builtin/context.wasm"),
+    ("json-filter", "filters/json", "builtin/json.wasm"),
+    ("quiet-filter", "filters/quiet", "builtin/quiet.wasm"),
+    ("redact-filter", "filters/redact", "builtin/redact.wasm"),
+    ("summary", "summary", "summary.wasm"),
+];
 /// The digest of the sources and the `.wasm` files, as they were when those were built.
 const STAMP: &str = "plugins/built.sha256";
 
 pub(crate) fn build(sh: &Shell) -> Result<()> {
-    let folder = build_for_wasm(sh, "wasm32-wasip2", &PLUGINS.map(|(name, _)| name))?;
-    for (name, committed) in PLUGINS {
-        sh.write_file(committed, sh.read_binary_file(folder.join(name).with_extension("wasm"))?)?;
+    let folder = build_for_wasm(sh, "wasm32-wasip2", &PLUGINS.map(|(name, ..)| name))?;
+    for (name, _, committed) in PLUGINS {
+        let built = folder.join(name.replace('-', "_")).with_extension("wasm");
+        sh.write_file(format!("plugins/{committed}"), sh.read_binary_file(built)?)?;
     }
     Ok(sh.write_file(STAMP, digest(sh)?)?)
 }
 
 fn digest(sh: &Shell) -> Result<String> {
     let mut files = Vec::new();
-    let plugins = PLUGINS
-        .iter()
-        .flat_map(|(name, committed)| [format!("plugins/{name}"), committed.to_string()]);
+    let plugins = PLUGINS.iter().flat_map(|(_, folder, committed)| {
+        [folder, committed].map(|path| format!("plugins/{path}"))
+    });
     for root in plugins.chain(["wit", "sdk/src", "sdk/Cargo.toml"].map(String::from)) {
         collect(sh, &sh.current_dir().join(root), &mut files)?;
     }

@@ -71,6 +71,8 @@ pub(crate) fn peers(sh: &Shell) -> Result<()> {
         Ok(cmd!(sh, "cargo install --locked {wasmtime} --root {folder}").run()?)
     })?;
     conda(sh, "bwrap", "bubblewrap")?;
+    conda(sh, "jq", "jq")?;
+    conda(sh, "rg", "ripgrep")?;
     conda(sh, "pueue", "pueue=4")?;
     install(sh, "task-spooler", "Debian's", |folder| {
         let _inside = sh.push_dir(sh.create_dir(folder)?);

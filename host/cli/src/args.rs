@@ -1,6 +1,7 @@
 //! The command line. Help comes from these same definitions.
 
 mod cron;
+mod monitor;
 mod start;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::cron::CronArgs;
+pub(crate) use self::monitor::MonitorArgs;
 pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
 
 /// Runs background work as sandboxed WebAssembly plugins
@@ -62,6 +64,16 @@ Examples:
   bghost sh -b 'cargo test'
   bghost sh --allow 'Net(example.com:443)' 'curl -sO https://example.com/data.csv'")]
     Sh(ShArgs),
+    /// Turn lines or messages into events
+    #[command(after_help = "\
+It runs in the background unless it reads stdin, and for an hour unless it is --persistent.
+--match and --filter apply in the order given.
+
+Examples:
+  bghost monitor --until 'listening on' --fail-on panicked 'cargo run 2>&1'
+  bghost monitor --file app.log --filter context --match Error --filter redact
+  tail -f app.jsonl | bghost monitor --filter 'json level=error msg' -")]
+    Monitor(MonitorArgs),
     /// Queue a prompt, or start a job, at set times
     #[command(after_help = "\
 --timeout, --lock and the rules are those of each job. Runs never overlap.
@@ -224,12 +236,21 @@ pub(crate) enum PolicyCommand {
 impl Command {
     /// Whether its arguments hold a script.
     pub(crate) fn has_script(&self) -> bool {
-        matches!(self, Command::Sh(_)) || matches!(self, Command::Run(run) if run.is_shell())
+        match self {
+            Command::Sh(_) => true,
+            Command::Run(run) => run.is_shell(),
+            Command::Monitor(monitor) => monitor.script.is_some(),
+            _ => false,
+        }
     }
 
     pub(crate) fn is_session_host(&self) -> bool {
         matches!(self, Command::Session(SessionCommand::Host))
     }
+}
+
+fn millis(time: std::time::Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// It becomes a folder's name.

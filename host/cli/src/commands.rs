@@ -17,6 +17,7 @@ pub(crate) async fn run(cli: Cli) -> Result<u8> {
     match cli.command {
         Command::Run(args) => start::run(context, args.into_spec(context)?).await,
         Command::Sh(args) => start::run(context, args.into_spec(context)?).await,
+        Command::Monitor(args) => start::run(context, args.into_spec(context)?).await,
         Command::Cron(args) => start::cron(context, args).await,
         Command::Doctor => doctor::run(context).await,
         Command::Respawn { which, start } => {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::builtin::SHELL;
+pub(crate) use self::builtin::{REDACT, SHELL};
 use self::cache::{Cache, Identity};
 pub(crate) use self::inspect::Shape;
 use self::inspect::Summary;
@@ -137,8 +137,34 @@ impl Plugins {
         Self { engines, cache: cache.map(Cache::new), loaded: Mutex::default(), on_compile }
     }
 
-    /// The plugin that `label` names, if its file holds no more than `most` bytes.
+    /// The executor or program that `label` names, if its file holds no more than `most` bytes.
     pub(crate) async fn find(&self, label: &str, cwd: &Path, most: u64) -> Result<Arc<Plugin>> {
+        match self.find_any(label, cwd, most).await? {
+            plugin if plugin.shape == Shape::Filter => Err(Error::Plugin(format!(
+                "{label} is a filter, not an executor; give it to `bghost monitor --filter`"
+            ))),
+            plugin => Ok(plugin),
+        }
+    }
+
+    /// Likewise for a filter.
+    pub(crate) async fn find_filter(
+        &self,
+        label: &str,
+        cwd: &Path,
+        most: u64,
+    ) -> Result<Arc<Plugin>> {
+        let problem = match self.find_any(label, cwd, most).await {
+            Ok(plugin) if plugin.shape == Shape::Filter => return Ok(plugin),
+            Ok(_) => format!("{label} is an executor, not a filter"),
+            Err(_) if !label.contains(['.', '/']) => format!("no filter is called `{label}`"),
+            Err(error) => return Err(error),
+        };
+        let known = builtin::FILTERS.map(|(name, _)| name).join(", ");
+        Err(Error::Plugin(format!("{problem}; name a filter's .wasm file, or one of {known}")))
+    }
+
+    async fn find_any(&self, label: &str, cwd: &Path, most: u64) -> Result<Arc<Plugin>> {
         let built_in = builtin::find(label);
         let key = match (built_in, cwd.join(label)) {
             (Some(_), _) => Source::BuiltIn(label.to_owned()),
@@ -174,7 +200,8 @@ impl Plugins {
     /// The plugin's code, linked and ready to instantiate.
     pub(crate) async fn code(&self, plugin: &Plugin, limits: &Limits) -> Result<Code> {
         let fits_pool = limits.get(Limit::TableElements) <= Limit::TableElements.default_value();
-        let pooled = self.engines.pooled().filter(|_| fits_pool);
+        // The pool has one place for each task, and a monitor may have many filters.
+        let pooled = self.engines.pooled().filter(|_| fits_pool && plugin.shape != Shape::Filter);
         let load = async || {
             let in_pool = match pooled {
                 Some(engine) => self.compile(plugin, engine).await.ok(),

@@ -1,5 +1,7 @@
 //! A task's standard streams: what a foreground caller sees and types, and what is kept on disk.
 
+mod tap;
+
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
@@ -55,6 +57,8 @@ pub(crate) struct Streams {
     /// The caller's own input, which a command can be given as it is.
     pub(crate) direct_input: OnceLock<OwnedFd>,
     outgoing: Watched<Outgoing>,
+    /// A monitor's output goes here, to be filtered, and its console gets only the events.
+    tap: Option<Watched<Outgoing>>,
     incoming: Watched<Incoming>,
 }
 
@@ -91,6 +95,7 @@ impl Streams {
             output: output.map(Arc::new),
             keep_input,
             direct_input: OnceLock::new(),
+            tap: None,
             outgoing: Watched::new(Outgoing { attached, ..Outgoing::default() }),
             incoming: Watched::new(Incoming {
                 closed: !attached && !keep_input,
@@ -102,11 +107,10 @@ impl Streams {
     /// Takes all of `bytes`. The writer should first have waited for [`Self::room`]. Returns a
     /// notice the first time that output is cut.
     pub(crate) fn write(&self, stream: Stream, bytes: &[u8]) -> Result<Option<String>> {
-        let mut cut = match &self.output {
-            Some(output) => output.append(bytes)?,
-            None => None,
-        };
-        if self.is_attached() {
+        let mut cut = self.keep(bytes)?;
+        if self.is_tapped() {
+            self.tap(stream, bytes);
+        } else if self.is_attached() {
             self.outgoing.update(|outgoing| {
                 let left = self.console_cap.map(|cap| cap.checked_sub(outgoing.total));
                 let shown =
@@ -126,6 +130,16 @@ impl Streams {
         Ok(cut)
     }
 
+    /// The half of [`Self::write`] that adds to the output file.
+    pub(crate) fn keep(&self, bytes: &[u8]) -> Result<Option<String>> {
+        self.output.as_ref().map_or(Ok(None), |output| output.append(bytes))
+    }
+
+    /// Where the guest's output waits for its reader.
+    fn backlog(&self) -> &Watched<Outgoing> {
+        self.tap.as_ref().unwrap_or(&self.outgoing)
+    }
+
     /// Shows the host's own words on the console. Returns whether there is one.
     pub(crate) fn remark(&self, text: &str) -> bool {
         self.outgoing.update(|outgoing| {
@@ -139,12 +153,12 @@ impl Streams {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.outgoing.lock().has_room()
+        self.backlog().lock().has_room()
     }
 
     /// Waits until the console has caught up enough for more output.
     pub(crate) async fn room(&self) {
-        self.outgoing.until(|outgoing| outgoing.has_room().then_some(())).await;
+        self.backlog().until(|outgoing| outgoing.has_room().then_some(())).await;
     }
 
     /// Waits until the console has taken all output so far.
@@ -223,6 +237,12 @@ impl Streams {
 }
 
 impl Outgoing {
+    fn pop(&mut self) -> Option<(Stream, Bytes)> {
+        let (stream, piece) = self.pieces.pop_front()?;
+        self.waiting -= piece.len();
+        Some((stream, piece.freeze()))
+    }
+
     fn has_room(&self) -> bool {
         // Pieces are counted too, as a guest may switch streams with every byte.
         !self.attached || (self.waiting < BACKLOG && self.pieces.len() < 1024)
@@ -267,11 +287,8 @@ impl Console {
     /// The next piece of output, in the order in which it was written. `None` when the task has
     /// ended or moved to the background, and all was taken.
     pub async fn next(&self) -> Option<(Stream, Bytes)> {
-        let take = |outgoing: &mut Outgoing| match outgoing.pieces.pop_front() {
-            Some((stream, piece)) => {
-                outgoing.waiting -= piece.len();
-                Some(Some((stream, piece.freeze())))
-            }
+        let take = |outgoing: &mut Outgoing| match outgoing.pop() {
+            Some(piece) => Some(Some(piece)),
             None => (outgoing.finished || !outgoing.attached).then_some(None),
         };
         self.0.outgoing.update_when(take).await

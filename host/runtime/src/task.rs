@@ -8,10 +8,11 @@ mod spec;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use self::drive::{Work, drive};
+pub(crate) use self::drive::{GRACE, Work, drive};
 pub use self::id::TaskId;
 pub(crate) use self::record::Ending;
 pub use self::record::{Cause, Kind, Progress, Record, Status};
@@ -36,7 +37,7 @@ pub(crate) struct Task {
     pub(crate) spec: Arc<TaskSpec>,
     /// The tasks above it, ending with its parent.
     pub(crate) ancestors: Vec<TaskId>,
-    /// A schedule has none.
+    /// The executor that it runs, if it runs one.
     pub(crate) plugin: Option<Arc<Plugin>>,
     pub(crate) surroundings: Arc<Surroundings>,
     /// The variables that passed the gate.
@@ -89,6 +90,42 @@ pub(crate) struct Message {
 }
 
 impl Task {
+    /// A task with no parent, no plugin and no variables.
+    pub(crate) fn new(
+        host: &Arc<Shared>,
+        id: TaskId,
+        spec: TaskSpec,
+        surroundings: Arc<Surroundings>,
+        limits: Limits,
+        gate: Gate,
+        streams: Arc<Streams>,
+    ) -> Self {
+        Self {
+            id,
+            host: host.clone(),
+            spec: spec.into(),
+            ancestors: Vec::new(),
+            plugin: None,
+            surroundings,
+            variables: Arc::default(),
+            ambient: Arc::default(),
+            typed_script: None,
+            processes: Default::default(),
+            limits,
+            inherited_deadline: None,
+            deadline: Default::default(),
+            gate,
+            streams,
+            control: Default::default(),
+            inbox_changed: Default::default(),
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        let expires = self.spec.monitor.is_some() && !self.spec.persistent;
+        self.limits.timeout().or(expires.then_some(crate::monitor::DEFAULT_TIMEOUT))
+    }
+
     pub(crate) fn parent(&self) -> Option<TaskId> {
         self.ancestors.last().copied()
     }
@@ -112,13 +149,13 @@ impl Task {
         if text.len() > MAX_MESSAGE {
             return Err(Error::Limit("a message may be 64KiB long at most".to_owned()));
         }
-        let Some(plugin) = &self.plugin else {
+        if self.spec.schedule.is_some() {
             return Err(Error::State(format!("task {id} is a schedule; send to one of its jobs")));
-        };
+        }
         if self.spec.stdin {
             return self.streams.offer_input((text + "\n").into());
         }
-        if !plugin.has_mailbox() {
+        if !self.plugin.as_ref().is_some_and(|plugin| plugin.has_mailbox()) {
             return Err(Error::State(format!(
                 "task {id} reads no messages and its input is closed; start it with --stdin"
             )));

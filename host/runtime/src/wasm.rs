@@ -2,6 +2,7 @@
 
 mod engine;
 mod files;
+mod filter;
 mod guest;
 mod limits;
 mod link;
@@ -19,7 +20,9 @@ use wasmtime::{Engine, Store, UpdateDeadline};
 use self::bindings::bghost::plugin::types::Error as GuestError;
 pub(crate) use self::engine::{Compiled, Engines};
 use self::files::ModuleGuest;
+pub(crate) use self::filter::{Call, RunningFilter, Step};
 use self::guest::Guest;
+pub(crate) use self::limits::cut;
 use self::limits::{Limited, check_result};
 use self::link::Entry;
 pub(crate) use self::link::{Code, link};
@@ -72,6 +75,7 @@ async fn enter(task: &Arc<Task>, code: &Code) -> wasmtime::Result<Ending> {
             let command = pre.instantiate_async(&mut store).await?;
             Ok(Ending::exit(command.wasi_cli_run().call_run(&mut store).await?.is_err().into()))
         }
+        Entry::Filter(_) => unreachable!("a filter is never found as an executor"),
         Entry::Module(pre) => {
             let mut store = new_store(pre.module().engine(), task, ModuleGuest::new(task)?);
             let instance = pre.instantiate_async(&mut store).await?;

@@ -125,7 +125,7 @@ fn start<'a>(
             CapabilitySets { effective: none, permitted: none, inheritable: none },
         )?;
         rustix::thread::set_no_new_privs(true)?;
-        let terminal = plan.terminal.then(|| streams[0].as_fd());
+        let terminal = Some(streams[1].as_fd()).filter(|output| rustix::termios::isatty(output));
         let ruleset = rules.complete(&plan.files, mounts, terminal).map_err(io::Error::other)?;
         restrictions = Some((ruleset, filter));
     }

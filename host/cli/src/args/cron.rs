@@ -51,8 +51,7 @@ impl CronArgs {
     pub(crate) fn schedule(&self) -> Schedule {
         let mut schedule = Schedule::default();
         schedule.cron = self.expression.clone();
-        schedule.every_ms =
-            self.every.map(|period| period.as_millis().try_into().unwrap_or(u64::MAX));
+        schedule.every_ms = self.every.map(super::millis);
         schedule.at = self.at.clone();
         // The session's own zone need not be the caller's.
         schedule.tz = self.tz.clone().or_else(Schedule::local_zone);

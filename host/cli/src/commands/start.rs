@@ -2,7 +2,7 @@
 
 use std::{env, path};
 
-use bghost::{PolicyFile, Record, Status, TaskSpec};
+use bghost::{Monitor, PolicyFile, Record, Status, TaskSpec};
 use serde_json::{Value, json};
 
 use crate::args::{CronArgs, Selection};
@@ -19,8 +19,15 @@ pub(super) async fn run(context: &Context, mut spec: TaskSpec) -> Result<u8> {
     let (host, signals) = (context.host()?, &mut Signals::new()?);
     let background = host.runs_in_background(&spec).await?;
     spec.background = Some(background);
-    // Only the session knows who else holds a lock.
-    let needs_session = background || spec.lock.is_some();
+    let reads = |source: fn(&Monitor) -> bool| spec.monitor.as_deref().is_some_and(source);
+    if background && reads(|monitor| monitor.input) && !spec.stdin {
+        return Err(Failure::usage(
+            "in the background nobody would read the pipe\n  fix: give the command to the monitor, as in bghost monitor 'tail -f app.log'",
+        ));
+    }
+    // Only the session knows of other tasks, and of who else holds a lock.
+    let needs_session =
+        background || spec.lock.is_some() || reads(|monitor| monitor.task.is_some());
     if !needs_session && !Terminal::is_available() {
         return foreground::run_here(context, host, spec, signals).await;
     }

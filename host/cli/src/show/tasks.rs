@@ -40,6 +40,9 @@ pub(crate) fn foreground_end(record: &Record, json: bool) -> Result<()> {
     let printed = if json { report(true, record, String::new) } else { result(record) };
     denials(record);
     match (&record.error, record.status) {
+        (Some(error), _) if record.plugin.is_empty() || record.kind == bghost::Kind::Monitor => {
+            super::error(error)
+        }
         (Some(error), _) => super::error(&format!("{}: {error}", line(&record.plugin))),
         (None, Status::Stopped) => note(&outcome(record)),
         _ => {}

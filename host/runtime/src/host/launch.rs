@@ -9,6 +9,7 @@ use super::start::{Plan, own_variables};
 use super::{Caller, Shared, Started, Waiter};
 use crate::config::Answers;
 use crate::gate::Gate;
+use crate::monitor::{Chain, Source};
 use crate::output::Output;
 use crate::policy::{Effect, Grant, Kind, Limit, Limits, Request, Verdict};
 use crate::schedule::{Job, Timetable};
@@ -24,16 +25,18 @@ impl Shared {
         caller: Caller,
         parent: Option<&Arc<Task>>,
     ) -> Result<Started> {
-        let Plan { mut grant, plugin, surroundings, overruled } = plan;
+        let Plan { mut grant, plugin, filters, surroundings, overruled } = plan;
         let id = self.table().fresh_id();
         let timetable = spec
             .schedule
             .as_ref()
             .map(|times| Timetable::new(times, Timestamp::now()))
             .transpose()?;
-        let by_default = timetable.is_some()
-            || plugin.as_ref().is_some_and(|plugin| plugin.prefers_background());
+        let by_default = spec
+            .kind_prefers_background()
+            .unwrap_or_else(|| plugin.as_ref().is_some_and(|plugin| plugin.prefers_background()));
         let background = *spec.background.get_or_insert(by_default);
+        spec.stdin |= background && spec.monitor.as_ref().is_some_and(|monitor| monitor.input);
         let limits = grant.policy().limits();
         let console = caller.console.filter(|_| !background);
         let streams = self.streams(id, &spec, &limits, console)?;
@@ -57,6 +60,13 @@ impl Shared {
             (None, Some(plugin)) => gate.permit(&plugin.request()).await?,
             (None, None) => {}
         }
+        // Before the executor's manifest, which has no say about filters.
+        let chain = match &spec.monitor {
+            Some(monitor) => {
+                Some(Box::pin(Chain::new(self, monitor, filters, &gate, limits)).await?)
+            }
+            None => None,
+        };
         if let Some(manifest) = plugin.as_ref().and_then(|plugin| plugin.manifest.clone()) {
             gate = gate.narrow(|grant| grant.with_manifest(manifest));
         }
@@ -79,10 +89,18 @@ impl Shared {
             Some(plugin) => Some(Job { code: self.plugins.code(&plugin, &limits).await?, plugin }),
             None => None,
         };
+        let source = match &spec.monitor {
+            Some(monitor) => {
+                let code = job.as_ref().map(|job| job.code.clone());
+                Some(Box::pin(Source::open(self, monitor, code, &gate, &surroundings.cwd)).await?)
+            }
+            None => None,
+        };
         if background {
             gate.stop_asking();
         }
         let needs_variables = plugin.as_ref().is_some_and(|plugin| plugin.may_reach_out())
+            || spec.monitor.is_some()
             || gate.grant().concerns(Kind::Env);
         let offered = if needs_variables {
             caller.variables.unwrap_or_else(own_variables)
@@ -98,42 +116,37 @@ impl Shared {
             streams.direct_input.get_or_init(|| input);
         }
 
-        let about = script.or(spec.prompt().map(String::as_str));
+        let label = source.as_ref().and_then(Source::label);
+        let about = script.or(spec.prompt().or(label.as_ref()).map(String::as_str));
         let name = spec.name.clone().unwrap_or_else(|| about.map_or(plugin_name.clone(), label_of));
         let mut record = Record::new(id, name, plugin_name);
         record.background = background;
         record.pty = script.is_some() && spec.args.len() > 1;
         record.parent = parent.map(|parent| parent.id);
         record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
-        let (plugin, work) = match (timetable, job) {
-            (Some(timetable), job) => {
+        let (plugin, work) = match (timetable, source.zip(chain)) {
+            (Some(timetable), _) => {
                 record.kind = crate::Kind::Schedule;
                 record.next_fire = Some(timetable.show(timetable.first));
                 (None, Work::Schedule(timetable.into(), job))
             }
-            (None, job) => (plugin, Work::Guest(job.expect("only a schedule has a prompt").code)),
+            (None, Some(parts)) => {
+                record.kind = crate::Kind::Monitor;
+                (plugin, Work::Monitor(parts.into()))
+            }
+            (None, None) => (plugin, Work::Guest(job.expect("a job has a plugin").code)),
         };
         let task = Arc::new(Task {
-            id,
-            host: self.clone(),
-            spec: spec.into(),
             ancestors: parent
                 .iter()
                 .flat_map(|p| p.ancestors.iter().copied().chain([p.id]))
                 .collect(),
             plugin,
-            surroundings,
             variables,
             ambient,
             typed_script,
-            processes: Default::default(),
-            limits,
             inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
-            deadline: Default::default(),
-            gate,
-            streams,
-            control: Default::default(),
-            inbox_changed: Default::default(),
+            ..Task::new(self, id, spec, surroundings, limits, gate, streams)
         });
         let record = self.table().insert(task.clone(), record, !background)?;
         overruled.into_iter().for_each(|setting| task.notice(setting));
@@ -162,23 +175,20 @@ impl Shared {
         (record.background, record.pty, record.parent) = (true, model.pty, Some(schedule.id));
         record.output_file = streams.output.as_ref().map(|output| output.path().to_owned());
         let task = Arc::new(Task {
-            id,
-            host: self.clone(),
-            spec: spec.into(),
             ancestors: [&schedule.ancestors[..], &[schedule.id]].concat(),
             plugin: Some(job.plugin),
-            surroundings: schedule.surroundings.clone(),
             variables: schedule.variables.clone(),
             ambient: schedule.ambient.clone(),
             typed_script: schedule.typed_script.clone(),
-            processes: Default::default(),
-            limits: schedule.limits,
-            inherited_deadline: None,
-            deadline: Default::default(),
-            gate,
-            streams,
-            control: Default::default(),
-            inbox_changed: Default::default(),
+            ..Task::new(
+                self,
+                id,
+                spec,
+                schedule.surroundings.clone(),
+                schedule.limits,
+                gate,
+                streams,
+            )
         });
         let mut table = self.table();
         table.insert(task.clone(), record, false)?;
@@ -203,7 +213,8 @@ impl Shared {
                 Some(Output::new(path, limits.get(Limit::MaxOutput).unwrap_or(u64::MAX)))
             }
         };
-        Ok(Streams::new(console, output, limits.explicit(Limit::MaxOutput), spec.stdin).into())
+        let streams = Streams::new(console, output, limits.explicit(Limit::MaxOutput), spec.stdin);
+        Ok(if spec.monitor.is_some() { streams.tapped() } else { streams }.into())
     }
 }
 

@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use super::{Host, Shared, Started};
 use crate::config;
+use crate::monitor::Source;
 use crate::plugin::Plugin;
 use crate::policy::{Effect, Grant, Layer, Limit, Places, Policy, Request, Verdict};
 use crate::task::{Surroundings, Task};
@@ -43,8 +44,9 @@ impl Caller {
 /// A request whose policy is read and whose plugin is known, but not yet compiled.
 pub(super) struct Plan {
     pub(super) grant: Grant,
-    /// A schedule with a prompt has none.
+    /// Its executor, if it has one.
     pub(super) plugin: Option<Arc<Plugin>>,
+    pub(super) filters: Vec<Arc<Plugin>>,
     pub(super) surroundings: Arc<Surroundings>,
     /// The request's settings that the policy does not let stand.
     pub(super) overruled: Vec<String>,
@@ -83,9 +85,9 @@ impl Host {
 
     /// Whether the task would run in the background, by its request or else by its manifest.
     pub async fn runs_in_background(&self, spec: &TaskSpec) -> Result<bool> {
-        match spec.background {
+        match spec.background.or(spec.kind_prefers_background()) {
             Some(background) => Ok(background),
-            None if spec.schedule.is_some() => Ok(true),
+
             None => Ok(self
                 .shared()
                 .plan(spec, true)
@@ -98,10 +100,10 @@ impl Host {
     /// Compiles the plugin of a user's request into the cache, unless the policy denies it.
     pub async fn prepare(&self, spec: &TaskSpec) -> Result<()> {
         let plan = self.shared().plan(spec, true).await?;
-        if let Some(plugin) = plan.plugin
-            && plan.grant.decide(&plugin.request()).verdict != Verdict::Deny
-        {
-            self.shared().plugins.precompile(&plugin).await?;
+        for plugin in plan.plugin.iter().chain(&plan.filters) {
+            if plan.grant.decide(&plugin.request()).verdict != Verdict::Deny {
+                self.shared().plugins.precompile(plugin).await?;
+            }
         }
         Ok(())
     }
@@ -156,14 +158,22 @@ impl Shared {
         spec.check()?;
         let (policy, places, surroundings) = self.situate(spec, is_user)?;
         let most = policy.limits().get(Limit::PluginSize).unwrap_or(u64::MAX);
-        let plugin = match spec.prompt() {
-            None => Some(self.plugins.find(&spec.plugin, &surroundings.cwd, most).await?),
-            Some(_) => None,
+        let plugin = match &*spec.plugin {
+            "" => None,
+            label => Some(self.plugins.find(label, &surroundings.cwd, most).await?),
         };
+        let (mut filters, mut named) = (Vec::new(), Vec::new());
+        if let Some(monitor) = &spec.monitor {
+            for words in monitor.plugins() {
+                filters.push(self.plugins.find_filter(&words[0], &surroundings.cwd, most).await?);
+            }
+            named.extend(Source::request(monitor, &surroundings.cwd)?);
+        }
+        let named = plugin.iter().chain(&filters).map(|plugin| plugin.request()).chain(named);
         let request = Arc::new(match is_user {
             true => user_layer(spec, &surroundings, &places)?.with(
                 Effect::Allow,
-                plugin.as_ref().map(|plugin| plugin.request().rule(&places)).transpose()?,
+                named.map(|request| request.rule(&places)).collect::<Result<Vec<_>, _>>()?,
             ),
             false => spec.layer("the request")?.narrowing(),
         });
@@ -172,7 +182,7 @@ impl Shared {
         overruled.extend(policy.layers().iter().flat_map(|layer| layer.notices.clone()));
         let grant = Grant::new(policy, places.into());
         overruled.extend(grant.ineffective(&request, &spec.allow));
-        Ok(Plan { grant, plugin, surroundings: surroundings.into(), overruled })
+        Ok(Plan { grant, plugin, filters, surroundings: surroundings.into(), overruled })
     }
 
     /// Starts a child of `parent`. With no plugin named, the child runs its parent's.
@@ -209,6 +219,7 @@ impl Shared {
         let plan = Plan {
             grant,
             plugin: Some(plugin),
+            filters: Vec::new(),
             surroundings: parent.surroundings.clone(),
             overruled: Vec::new(),
         };

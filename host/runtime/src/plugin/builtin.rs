@@ -1,9 +1,17 @@
 //! The plugins that are part of bghost. They are ordinary users of the SDK.
 
 pub(crate) const SHELL: &str = "shell";
+pub(crate) const REDACT: &str = "redact";
 
-const BUILT_IN: [(&str, &[u8]); 1] = [(SHELL, include_bytes!("../../builtin/shell.wasm"))];
+pub(super) const FILTERS: [(&str, &[u8]); 5] = [
+    ("changes", include_bytes!("../../builtin/changes.wasm")),
+    ("context", include_bytes!("../../builtin/context.wasm")),
+    ("json", include_bytes!("../../builtin/json.wasm")),
+    ("quiet", include_bytes!("../../builtin/quiet.wasm")),
+    (REDACT, include_bytes!("../../builtin/redact.wasm")),
+];
+const EXECUTORS: [(&str, &[u8]); 1] = [(SHELL, include_bytes!("../../builtin/shell.wasm"))];
 
 pub(super) fn find(name: &str) -> Option<&'static [u8]> {
-    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
+    EXECUTORS.iter().chain(&FILTERS).find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
 }

@@ -25,6 +25,8 @@ pub(crate) enum Shape {
     Command,
     /// A preview-1 module with `_start`.
     Module,
+    /// A component of the `filter` world.
+    Filter,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,9 +104,7 @@ pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
     let shape = match outline.is_component {
         true if exports("bghost:plugin/run") => Shape::Executor,
         true if exports("wasi:cli/run") => Shape::Command,
-        true if exports("bghost:plugin/filter") => {
-            return refuse(label, "is a filter, not an executor; a filter reads a monitor's lines");
-        }
+        true if exports("bghost:plugin/filter") => Shape::Filter,
         true if exports("wasi:http/") => {
             return refuse(label, "is an HTTP handler, not an executor or a command");
         }

@@ -16,7 +16,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::connections::Connections;
-use super::pipes::{HostEnds, Traffic};
+use super::pipes::{HostEnds, Traffic, is_line_buffered};
 use super::{Command, Process, Wanted, hint};
 use crate::TaskId;
 use crate::policy::{Limit, Request, Why};
@@ -26,6 +26,14 @@ use crate::task::Task;
 const SCRIPT_VARIABLE: &str = "BGHOST_SCRIPT";
 const BOOTSTRAP: &str = r#"export -n BGHOST_SCRIPT; eval "$BGHOST_SCRIPT""#;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// A monitor's terminal has no viewer, so colours and pagers are off.
+const PLAIN_OUTPUT: [(&str, &str); 5] = [
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("PYTHONUNBUFFERED", "1"),
+];
 /// How long a command must be quiet before it is checked for waiting on input.
 const QUIET: Duration = Duration::from_secs(1);
 /// The notices that one command's waiting may cause.
@@ -136,6 +144,9 @@ fn plan(
         is_ambient(name) && grant.forbids(&Request::Env(name.clone())).is_none()
     };
     variables.extend(task.ambient.iter().filter(is_wanted).chain(&*task.variables).cloned());
+    if is_line_buffered(task) {
+        variables.extend(PLAIN_OUTPUT.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
     let program =
         find_bash(&variables["PATH"], &grant.places().workspace).ok_or("bash is not installed")?;
     let scratch =
@@ -260,7 +271,9 @@ async fn accompany(
                 exit.leftovers.join(", ")
             ));
         }
-        if confined && exit.code != Some(0) {
+        // A hint quotes the output.
+
+        if confined && exit.code != Some(0) && !task.spec.redacts() {
             task.processes.0.lock().hint = hint::after_failure(
                 &traffic.tail.lock(),
                 &task.surroundings.cwd,

@@ -122,7 +122,10 @@ pub(super) fn open(
         if stdio == Stdio::Null {
             return null();
         }
-        let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (ours, theirs) = match (stdio, stream) {
+            (Stdio::Inherit, Stream::Stdout) if is_line_buffered(task) => open_raw_terminal(task)?,
+            _ => pipe_with(PipeFlags::CLOEXEC)?,
+        };
         match stdio {
             Stdio::Piped => {
                 guest.outputs[usize::from(stream == Stream::Stderr)] = Some(receiver(ours)?)
@@ -134,9 +137,23 @@ pub(super) fn open(
     let stdout = open_output(output, Stream::Stdout)?;
     // Where both end up in one place, only one pipe can keep their order.
     let is_merged = [output, error] == [Stdio::Inherit; 2]
+        && !task.streams.is_tapped()
         && (task.streams.terminals.merged || !task.streams.is_attached());
     let stderr = if is_merged { stdout.try_clone()? } else { open_output(error, Stream::Stderr)? };
     Ok(([stdin, stdout, stderr], host, guest))
+}
+
+/// Programs flush each line when they write to a terminal, which a monitor needs them to.
+pub(super) fn is_line_buffered(task: &Task) -> bool {
+    task.spec.monitor.as_ref().is_some_and(|monitor| !monitor.pipe)
+}
+
+fn open_raw_terminal(task: &Task) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) = open_terminal(task)?;
+    let mut settings = termios::tcgetattr(&theirs)?;
+    settings.make_raw();
+    termios::tcsetattr(&theirs, termios::OptionalActions::Now, &settings)?;
+    Ok((ours, theirs))
 }
 
 fn open_terminal(task: &Task) -> io::Result<(OwnedFd, OwnedFd)> {

@@ -60,7 +60,7 @@ impl Table {
     /// Who hears of a task: its nearest ancestor that is live and no schedule, else the session.
     pub(crate) fn owner(&self, id: TaskId) -> Owner {
         let ancestors = &self.rows.get(&id)?.ancestors;
-        let listens = |id: &TaskId| self.task(*id).is_some_and(|task| task.plugin.is_some());
+        let listens = |id: &TaskId| self.task(*id).is_some_and(|task| task.spec.schedule.is_none());
         ancestors.iter().rev().copied().find(listens)
     }
 
@@ -109,9 +109,10 @@ impl Table {
         }
     }
 
-    pub(crate) fn event(&mut self, task: TaskId, lines: Vec<String>) {
+    pub(crate) fn event(&mut self, task: TaskId, lines: Vec<String>, dropped: u64) {
         let Some(row) = self.rows.get_mut(&task) else { return };
         let Some(live) = &mut row.live else { return };
+        live.dropped_events += dropped;
         if live.unread_events >= MAX_UNREAD_EVENTS {
             live.dropped_events += lines.len() as u64;
             return;

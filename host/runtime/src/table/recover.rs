@@ -82,7 +82,11 @@ impl Table {
             let error = format!("its host died; `bghost respawn {id}` runs it again");
             row.edit().end(Ending::failure(Cause::Lost, error));
             let record = row.record.clone();
-            self.post(id, News::Finished { record, tail: kept.excerpt });
+            let redacts = row.origin.as_ref().is_some_and(|(spec, _)| spec.redacts());
+            self.post(
+                id,
+                News::Finished { record, tail: if redacts { String::new() } else { kept.excerpt } },
+            );
         } else if row.unread_end.is_none() {
             self.retention.retire(row.arrival, id);
         }

@@ -10,19 +10,23 @@ use futures::FutureExt;
 use tokio::time::{self, Instant};
 
 use super::{Cause, Ending, Task};
+use crate::monitor::{self, Chain, Source};
 use crate::policy::units::format_duration;
 use crate::process::Wanted;
 use crate::schedule::{self, Job, Timetable};
 use crate::wasm::{self, Code};
 
 /// How long a task that heeds a stop may take to end itself.
-const GRACE: Duration = Duration::from_secs(2);
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
 /// How long a guest whose commands have ended may take to say how they did.
 const LAST_WORD: Duration = Duration::from_millis(50);
+
+const FLOOD: &str = "it sent events faster than they can be read; pass fewer with --match or --filter, or raise --rate";
 
 /// What a task does once it is its turn.
 pub(crate) enum Work {
     Guest(Code),
+    Monitor(Box<(Source, Chain)>),
     Schedule(Box<Timetable>, Option<Job>),
 }
 
@@ -41,6 +45,7 @@ pub(crate) fn drive(task: Arc<Task>, work: Work) -> impl Future<Output = ()> {
                 .unwrap_or_else(|panic| Ending::failure(Cause::Error, describe_panic(&*panic))),
             Err(cause) => Ending::by(cause),
         };
+        task.streams.close_tap();
         task.processes.end(Wanted::Killed).await;
         judge(&task, &mut finish.ending);
         if finish.ending.cause.is_stop() {
@@ -54,11 +59,15 @@ pub(crate) fn drive(task: Arc<Task>, work: Work) -> impl Future<Output = ()> {
 }
 
 async fn run(task: &Arc<Task>, work: Work) -> Ending {
-    let code = match work {
-        Work::Guest(code) => code,
+    let mut guest = match work {
+        Work::Guest(code) => wasm::run(task, code).boxed(),
+        Work::Monitor(parts) => {
+            let monitor = task.spec.monitor.as_ref().expect("the parts are made from it");
+            monitor::run(task, monitor, parts.0, parts.1).boxed()
+        }
         Work::Schedule(times, job) => return Box::pin(schedule::run(task, &times, job)).await,
     };
-    let own = task.limits.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
+    let own = task.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
     let deadline = own.into_iter().chain(task.inherited_deadline).min();
     let timed_out = async {
         match deadline {
@@ -68,7 +77,7 @@ async fn run(task: &Arc<Task>, work: Work) -> Ending {
         task.host.request_stop(task.id, Cause::Timeout);
         task.stop_requested().await
     };
-    let mut guest = Box::pin(wasm::run(task, code));
+
     let (cause, last_word) = tokio::select! {
         // A stop comes first, or a spinning guest would get one more time slice.
         biased;
@@ -106,11 +115,12 @@ async fn wind_down(task: &Task, guest: impl Future<Output = Ending>) -> Option<E
 }
 
 fn stopped(task: &Task, cause: Cause, last_word: Option<Ending>) -> Ending {
-    let timeout = task.limits.timeout().filter(|_| cause == Cause::Timeout);
+    let timeout = task.timeout().filter(|_| cause == Cause::Timeout);
     Ending {
         result: last_word.and_then(|ending| ending.result),
         error: timeout
-            .map(|t| format!("timed out after {}; --timeout sets this", format_duration(t))),
+            .map(|t| format!("timed out after {}; --timeout sets this", format_duration(t)))
+            .or((cause == Cause::Flood).then(|| FLOOD.to_owned())),
         ..Ending::by(cause)
     }
 }
@@ -151,11 +161,14 @@ impl Drop for Finish {
     fn drop(&mut self) {
         let mut ending = self.ending.clone();
         // Output is complete on disk before the end is announced.
-        let kept = self.task.streams.finish().unwrap_or_else(|error| {
+        let mut kept = self.task.streams.finish().unwrap_or_else(|error| {
             ending =
                 Ending { result: ending.result.take(), ..Ending::failure(Cause::Error, error) };
             Default::default()
         });
+        if self.task.spec.redacts() {
+            kept.excerpt.clear();
+        }
         self.task.host.table().finish(&self.task, ending, kept);
     }
 }

@@ -18,7 +18,7 @@ pub struct Record {
     pub name: String,
     /// What kind of task it is.
     pub kind: Kind,
-    /// The name of its plugin. It is empty for a schedule that only queues a prompt.
+    /// The name of its plugin. It is empty for a monitor or a schedule that runs none.
     pub plugin: String,
     /// Whether it runs, or ran, in the background.
     pub background: bool,
@@ -65,6 +65,8 @@ pub struct Record {
 pub enum Kind {
     /// It runs once, and notifies at its end.
     Job,
+    /// It turns a stream into events.
+    Monitor,
     /// It fires at the times that it names.
     Schedule,
 }
@@ -115,6 +117,8 @@ pub enum Cause {
     Parent,
     /// It ran out of time.
     Timeout,
+    /// It was a monitor that stayed over its rate.
+    Flood,
     /// Its session ended.
     SessionEnd,
 }
@@ -155,10 +159,20 @@ impl Ending {
     }
 }
 
+impl From<crate::Error> for Ending {
+    fn from(error: crate::Error) -> Self {
+        let is_denial = matches!(error, crate::Error::Denied(_));
+        Self::failure(if is_denial { Cause::Denied } else { Cause::Error }, error)
+    }
+}
+
 impl Cause {
     /// Whether the task was ended from outside, rather than by itself.
     pub fn is_stop(self) -> bool {
-        matches!(self, Cause::Stop | Cause::Parent | Cause::Timeout | Cause::SessionEnd)
+        matches!(
+            self,
+            Cause::Stop | Cause::Parent | Cause::Timeout | Cause::Flood | Cause::SessionEnd
+        )
     }
 }
 
@@ -205,7 +219,7 @@ impl Record {
             Some(Cause::Lost) => 125,
             Some(Cause::Denied) => 126,
             Some(Cause::Trap | Cause::Memory | Cause::Budget) => 134,
-            Some(Cause::Stop | Cause::Parent | Cause::SessionEnd) => 143,
+            Some(Cause::Stop | Cause::Parent | Cause::Flood | Cause::SessionEnd) => 143,
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Effect, Layer, Limit, Mode, Rule};
-use crate::{Error, PolicyFile, Result, Schedule};
+use crate::{Error, Monitor, PolicyFile, Result, Schedule};
 
 /// The most that a task's arguments and variables may hold together, in bytes.
 const MAX_ARGUMENTS: usize = 1 << 20;
@@ -70,6 +70,9 @@ pub struct TaskSpec {
     /// Folders to preopen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dirs: Vec<Preopen>,
+    /// Makes it a monitor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitor: Option<Box<Monitor>>,
     /// Makes it a schedule. The other settings are then those of the job that each fire starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Box<Schedule>>,
@@ -120,6 +123,23 @@ impl TaskSpec {
         self
     }
 
+    /// Turns its output into events.
+    pub fn monitored(mut self, monitor: Monitor) -> Self {
+        self.monitor = Some(monitor.into());
+        self
+    }
+
+    /// Whether it runs in the background when neither it nor a manifest says.
+    pub(crate) fn kind_prefers_background(&self) -> Option<bool> {
+        self.monitor.as_ref().map(|monitor| !monitor.input).or(self.schedule.as_ref().map(|_| true))
+    }
+
+    /// Whether nothing of its output may reach a notification except through its filters.
+    pub(crate) fn redacts(&self) -> bool {
+        let mut filters = self.monitor.iter().flat_map(|monitor| monitor.plugins());
+        filters.any(|words| words[0] == crate::plugin::REDACT)
+    }
+
     pub(crate) fn prompt(&self) -> Option<&String> {
         self.schedule.as_ref()?.prompt.as_ref()
     }
@@ -163,6 +183,7 @@ impl TaskSpec {
         self.max_output = changes.max_output.or(self.max_output);
         self.lock = changes.lock.or(self.lock);
         self.mode = changes.mode.or(self.mode);
+        self.monitor = changes.monitor.or(self.monitor);
         self.schedule = changes.schedule.or(self.schedule);
         self.persistent |= changes.persistent;
         self.stdin |= changes.stdin;
@@ -178,7 +199,8 @@ impl TaskSpec {
 
     fn texts(&self) -> impl Iterator<Item = &String> {
         let variables = self.env.keys().chain(self.env.values());
-        self.args.iter().chain(variables).chain([&self.plugin]).chain(self.prompt())
+        let filters = self.monitor.iter().flat_map(|monitor| monitor.texts());
+        self.args.iter().chain(variables).chain([&self.plugin]).chain(self.prompt()).chain(filters)
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -195,7 +217,13 @@ impl TaskSpec {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.check_size()?;
-        let problem = if self.plugin.is_empty() && self.prompt().is_none() {
+        let problem = if self.monitor.is_some() && self.schedule.is_some() {
+            "a task is a monitor or a schedule, not both"
+        } else if let Some(problem) =
+            self.monitor.as_ref().and_then(|monitor| monitor.problem(!self.plugin.is_empty()))
+        {
+            problem
+        } else if self.plugin.is_empty() && self.prompt().is_none() && self.monitor.is_none() {
             "no plugin is named"
         } else if !self.plugin.is_empty() && self.prompt().is_some() {
             "a schedule has a prompt or a plugin, not both"

@@ -121,7 +121,7 @@ pub(super) fn check_result(text: String) -> Result<String> {
 }
 
 /// Shortens `text` to about `most` bytes, and shows that it did.
-pub(super) fn cut(text: &mut String, most: usize) {
+pub(crate) fn cut(text: &mut String, most: usize) {
     if text.len() > most {
         *text = format!("{}…", &text[..text.floor_char_boundary(most)]);
     }

@@ -15,6 +15,7 @@ use wasmtime_wasi::p2::bindings::{CommandPre, cli, clocks, filesystem, random};
 use wasmtime_wasi::random::{WasiRandom, WasiRandomView};
 
 use super::bindings::ExecutorPre;
+use super::filter::FilterPre;
 use super::{Compiled, Guest, ModuleGuest, network};
 use crate::plugin::Shape;
 use crate::{Error, Result};
@@ -44,6 +45,7 @@ pub(crate) type Code = Arc<Entry>;
 pub(crate) enum Entry {
     Executor(ExecutorPre<Guest>),
     Command(CommandPre<Guest>),
+    Filter(FilterPre<Guest>),
     Module(wasmtime::InstancePre<ModuleGuest>),
 }
 
@@ -87,6 +89,7 @@ fn link_component(component: &Component, shape: Shape) -> wasmtime::Result<Entry
     let pre = linker_for(component)?.instantiate_pre(component)?;
     match shape {
         Shape::Executor => ExecutorPre::new(pre).map(Entry::Executor),
+        Shape::Filter => FilterPre::new(pre).map(Entry::Filter),
         _ => CommandPre::new(pre).map(Entry::Command),
     }
 }
@@ -116,7 +119,9 @@ fn component_mismatches(component: &Component) -> Vec<String> {
     let imports = ty.imports(engine).map(|(name, item)| ("imports", name, item.ty));
     let exports = ty.exports(engine).map(|(name, item)| ("exports", name, item.ty));
     let mut problems = Vec::new();
-    for (verb, name, item) in imports.chain(exports.filter(|(_, name, _)| name.contains("/run@"))) {
+    for (verb, name, item) in imports.chain(
+        exports.filter(|(_, name, _)| name.contains("/run@") || name.contains("/filtering@")),
+    ) {
         let (interface, wanted) = name.split_once('@').unwrap_or((name, ""));
         let Some((package, ours, _)) =
             PACKAGES.iter().find(|(package, ..)| *package == package_of(name))

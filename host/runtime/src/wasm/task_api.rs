@@ -59,13 +59,13 @@ impl Host for Guest {
     async fn emit(&mut self, mut text: String) -> Result<()> {
         let task = &self.task;
         task.streams.room().await;
-        let shown = task.streams.is_attached();
+        let shown = task.streams.is_attached() || task.streams.is_tapped();
         text.push('\n');
         task.write(Stream::Stdout, text.as_bytes())?;
         if !shown {
             text.pop();
             cut(&mut text, MAX_TEXT);
-            task.host.table().event(task.id, vec![text]);
+            task.host.table().event(task.id, vec![text], 0);
         }
         Ok(())
     }

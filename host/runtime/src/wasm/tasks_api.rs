@@ -219,6 +219,7 @@ fn info(record: &Record) -> Info {
             Cause::Stop => wit::Cause::Stop,
             Cause::Parent => wit::Cause::Parent,
             Cause::Timeout => wit::Cause::Timeout,
+            Cause::Flood => wit::Cause::Flood,
             Cause::SessionEnd => wit::Cause::SessionEnd,
         }),
         exit_code: record.exit_code,

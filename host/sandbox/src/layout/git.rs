@@ -84,7 +84,8 @@ pub(super) fn add_settings(
         settings
     });
 
-    let mut text = String::new();
+    // Detached, git's housekeeping would be killed halfway when the command ends.
+    let mut text = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n".to_owned();
     let mut lists = vec![xdg.join("git/ignore"), xdg.join("git/attributes")];
     for (key, value) in &settings.entries {
         let Some((section, name)) = key.rsplit_once('.') else { continue };
@@ -101,7 +102,7 @@ pub(super) fn add_settings(
         lists.iter().filter_map(|list| list.canonicalize().ok().filter(|list| list.is_file())),
     );
     layout.set("GIT_CONFIG_GLOBAL", scratch.join(".gitconfig"));
-    layout.scratch_files.extend((!text.is_empty()).then(|| (".gitconfig".to_owned(), text)));
+    layout.scratch_files.push((".gitconfig".to_owned(), text));
 }
 
 /// git itself reads them, since `includeIf` decides whose name goes on a commit. It is the system's
