@@ -108,8 +108,8 @@ impl Streams {
     /// notice the first time that output is cut.
     pub(crate) fn write(&self, stream: Stream, bytes: &[u8]) -> Result<Option<String>> {
         let mut cut = self.keep(bytes)?;
-        if self.is_tapped() {
-            self.tap(stream, bytes);
+        if let Some(tap) = &self.tap {
+            tap.update(|tap| tap.push(stream, bytes));
         } else if self.is_attached() {
             self.outgoing.update(|outgoing| {
                 let left = self.console_cap.map(|cap| cap.checked_sub(outgoing.total));

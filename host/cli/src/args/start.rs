@@ -49,7 +49,7 @@ pub(crate) struct StartArgs {
     /// Label the task [default: the plugin's name]
     #[arg(long)]
     name: Option<String>,
-    /// Stop the task after this long, such as 90s [default: never]
+    /// Stop the task after this long, such as 90s [default: never; 1h for a monitor]
     #[arg(long, value_name = "TIME", value_parser = |text: &str| Limit::Timeout.parse(text))]
     timeout: Option<u64>,
     /// Fail the task if it needs more memory [default: 512MiB; none for a command]
@@ -58,7 +58,7 @@ pub(crate) struct StartArgs {
     /// Keep no more output than this [default: 256MiB in the output file]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::MaxOutput.parse(text))]
     max_output: Option<u64>,
-    /// Take no slot, as a server should
+    /// Take no slot, as a server should; a monitor then has no timeout
     #[arg(long)]
     persistent: bool,
     /// Keep the input open in the background, for `send` and `attach`

@@ -17,6 +17,7 @@ use crate::show;
 
 /// What a pipe that is ready always takes without waiting.
 const PIPE_BUF: usize = 4096;
+const READ_AHEAD: usize = 1 << 20;
 
 struct Channel {
     fd: BorrowedFd<'static>,
@@ -76,6 +77,10 @@ pub(super) struct Stdin(Channel);
 
 impl Stdin {
     pub(super) fn new() -> Self {
+        // In a larger pipe the writer goes on while a piece is worked on.
+        rustix::pipe::fcntl_setpipe_size(rustix::stdio::stdin(), READ_AHEAD).ok();
+        // Once glibc has freed a block this large, it stops shrinking the heap after every few pieces.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(READ_AHEAD)));
         Self(Channel::new(rustix::stdio::stdin(), PollFlags::IN))
     }
 

@@ -60,9 +60,10 @@ impl Followed {
         loop {
             self.look_again(&task.gate).await?;
             for open in &mut self.files {
-                while let bytes @ [_, ..] = &open.read().map_err(Error::io("read", &self.path))?[..]
+                while let bytes = open.read().map_err(Error::io("read", &self.path))?
+                    && !bytes.is_empty()
                 {
-                    feed(task, bytes).await?;
+                    feed(task, bytes.into()).await?;
                 }
             }
             self.files.drain(..self.files.len().saturating_sub(2));

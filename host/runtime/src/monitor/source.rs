@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Monitor;
 use super::file::Followed;
 use super::websocket::Address;
@@ -11,7 +13,7 @@ use crate::host::Shared;
 use crate::policy::Request;
 use crate::task::{Ending, Task};
 use crate::wasm::{self, Code};
-use crate::{Cause, OutputReader, Record, Result, Stream, config};
+use crate::{Cause, OutputReader, Record, Result, config};
 
 pub(crate) enum Source {
     Guest(Code),
@@ -87,16 +89,22 @@ impl Source {
     }
 }
 
-pub(super) async fn feed(task: &Task, bytes: &[u8]) -> Result<(), Ending> {
-    task.write(Stream::Stdout, bytes)?;
+pub(super) async fn feed(task: &Task, bytes: Bytes) -> Result<(), Ending> {
+    pass_on(task, task.streams.keep(&bytes)?, bytes).await;
+    Ok(())
+}
+
+/// Passes on bytes for which the output file has been written, with its notice if it was cut.
+pub(super) async fn pass_on(task: &Task, cut: Option<String>, bytes: Bytes) {
+    cut.into_iter().for_each(|text| task.notice(text));
+    task.streams.tap(bytes);
     task.streams.room().await;
     tokio::task::coop::consume_budget().await;
-    Ok(())
 }
 
 async fn copy_input(task: &Task) -> Result<(), Ending> {
     while let Some(bytes) = task.streams.next_input().await {
-        feed(task, &bytes).await?;
+        feed(task, bytes).await?;
     }
     Ok(())
 }
@@ -108,8 +116,10 @@ async fn copy_output(
     mut record: Arc<Record>,
     live: Option<Arc<Task>>,
 ) -> Result<(), Ending> {
-    while let bytes @ [_, ..] = &reader.follow().await?[..] {
-        feed(task, bytes).await?;
+    while let bytes = reader.follow().await?
+        && !bytes.is_empty()
+    {
+        feed(task, bytes.into()).await?;
     }
     if let Some(live) = live {
         record = live.ended().await;

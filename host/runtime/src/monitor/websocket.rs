@@ -18,6 +18,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
 use super::lines::clean;
+use super::source;
 use crate::net::{self, DialError};
 use crate::policy::{Endpoint, NetHost};
 use crate::task::{Ending, Task};
@@ -126,9 +127,7 @@ impl Address {
 async fn pass_on(task: &Task, message: &[u8]) -> Result<(), Ending> {
     let message = [message.strip_suffix(b"\n").unwrap_or(message), b"\n"].concat();
     let line = clean(&message, false).trim_end_matches('\n').replace('\n', "\r") + "\n";
-    task.streams.keep(&message)?.into_iter().for_each(|text| task.notice(text));
-    task.streams.tap(crate::Stream::Stdout, line.as_bytes());
-    task.streams.room().await;
+    source::pass_on(task, task.streams.keep(&message)?, line.into()).await;
     Ok(())
 }
 

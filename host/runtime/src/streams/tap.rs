@@ -22,8 +22,12 @@ impl Streams {
         self.tap.is_some()
     }
 
-    pub(crate) fn tap(&self, stream: Stream, bytes: &[u8]) {
-        self.backlog().update(|tap| tap.push(stream, bytes));
+    /// Adds to the source's stdout, without a copy.
+    pub(crate) fn tap(&self, bytes: Bytes) {
+        self.backlog().update(|tap| {
+            tap.waiting += bytes.len();
+            tap.pieces.push_back((Stream::Stdout, bytes.into()));
+        });
     }
 
     pub(crate) async fn next_tapped(&self) -> (Stream, Bytes) {
