@@ -1,9 +1,10 @@
 //! Child tasks.
 
+use std::io::{self, Cursor, Read};
 use std::time::Duration;
 
 use crate::bindings::bghost::plugin::tasks;
-use crate::{Error, Info, Result};
+use crate::{Error, Info, Monitor, Result, Schedule};
 
 /// A child task to start. The manifest must declare `Plugin`.
 #[derive(Debug)]
@@ -18,6 +19,19 @@ impl Spawn {
     /// Another run of this plugin.
     pub fn this_plugin(args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self::new(None, args)
+    }
+
+    /// A run of the built-in agent as the named definition, with `model` in place of its own.
+    pub fn agent(definition: &str, model: Option<&str>, prompt: &str) -> Self {
+        let spawn = Self::plugin("agent", [prompt]);
+        spawn.0.set_agent(definition, model);
+        spawn
+    }
+
+    /// A schedule whose fires send this task `prompt`.
+    pub fn reminder(cron: &str, once: bool, prompt: &str) -> Self {
+        let schedule = Schedule { cron: cron.to_owned(), once, prompt: Some(prompt.to_owned()) };
+        Self::new(None, None::<String>).on(&schedule)
     }
 
     fn new(plugin: Option<&str>, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -46,6 +60,24 @@ impl Spawn {
     pub fn deny(self, rule: &str) -> Result<Self> {
         self.0.deny(rule).map_err(Error::from_host)?;
         Ok(self)
+    }
+
+    /// Runs the task without a slot, and a monitor without a timeout.
+    pub fn persistent(self) -> Self {
+        self.0.set_persistent();
+        self
+    }
+
+    /// Turns the task's output into events.
+    pub fn monitored(self, monitor: &Monitor) -> Self {
+        self.0.set_monitor(monitor);
+        self
+    }
+
+    /// Runs the task at set times, and not now.
+    pub fn on(self, schedule: &Schedule) -> Self {
+        self.0.set_schedule(schedule);
+        self
     }
 
     /// Starts the task in the background.
@@ -91,14 +123,41 @@ impl Child {
 
     /// All of its output so far.
     pub fn output(&self) -> Result<Vec<u8>> {
-        let (mut all, mut offset) = (Vec::new(), 0);
-        loop {
-            let (part, next) = tasks::output(&self.0, offset).map_err(Error::from_host)?;
-            if part.is_empty() {
-                return Ok(all);
-            }
-            all.extend(part);
-            offset = next;
+        let (mut all, mut reader) = (Vec::new(), self.output_reader());
+        while reader.turn_page()? {
+            all.extend(reader.page.get_ref());
         }
+        Ok(all)
+    }
+
+    /// Its output so far, for when that may be large.
+    pub fn output_reader(&self) -> ChildOutput {
+        ChildOutput { id: self.0.clone(), offset: 0, page: Cursor::default() }
+    }
+}
+
+/// A descendant's output, from its start.
+#[derive(Debug)]
+pub struct ChildOutput {
+    id: String,
+    offset: u64,
+    page: Cursor<Vec<u8>>,
+}
+
+impl ChildOutput {
+    /// Whether there was another page.
+    fn turn_page(&mut self) -> Result<bool> {
+        let (page, next) = tasks::output(&self.id, self.offset).map_err(Error::from_host)?;
+        (self.page, self.offset) = (Cursor::new(page), next);
+        Ok(!self.page.get_ref().is_empty())
+    }
+}
+
+impl Read for ChildOutput {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.page.position() == self.page.get_ref().len() as u64 {
+            self.turn_page().map_err(|error| io::Error::other(error.to_string()))?;
+        }
+        self.page.read(buffer)
     }
 }

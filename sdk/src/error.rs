@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Invalid,
     /// The thing named does not exist.
     NotFound,
-    /// A limit on size or number was reached.
+    /// A limit on size or number was reached. A task that returns this fails with `budget`.
     Limit,
     /// The task is being stopped.
     Stopped,

@@ -24,15 +24,16 @@ mod child;
 mod error;
 #[doc(hidden)]
 pub mod filter;
+pub mod http;
 mod process;
 mod task;
 
 pub use bindings::bghost::plugin::process::{ExitStatus, Stdio};
-pub use bindings::bghost::plugin::task::Message;
+pub use bindings::bghost::plugin::task::{Message, Turn};
 pub use bindings::bghost::plugin::tasks::{
-    Cause, Denial, Event, Finished, Info, News, Notification, Status,
+    Cause, Denial, Event, Finished, Fired, Info, Monitor, News, Notification, Schedule, Status,
 };
-pub use child::{Child, Spawn};
+pub use child::{Child, ChildOutput, Spawn};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::{Events, Filter, SourceEnd, no_arguments};
 pub use process::{Command, Output, Process};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use crate::bindings::bghost::plugin::{task, tasks};
-use crate::{Error, ErrorKind, ExitStatus, Message, Notification, Pollable, Result};
+use crate::{Error, ErrorKind, ExitStatus, Message, Notification, Pollable, Result, Turn};
 
 /// The task that the plugin runs as.
 #[derive(Debug)]
@@ -71,6 +71,26 @@ impl Task {
     /// Sets the result that the task keeps if it is stopped or fails.
     pub fn set_partial_result(&self, text: &str) -> Result<()> {
         task::set_partial_result(text).map_err(Error::from_host)
+    }
+
+    /// Sets a counter under `usage` in the task's record.
+    pub fn set_usage(&self, name: &str, amount: u64) -> Result<()> {
+        task::set_usage(name, amount).map_err(Error::from_host)
+    }
+
+    /// Adds an entry to what a respawn of this task finds in [`Self::checkpoints`].
+    pub fn save_checkpoint(&self, entry: &str) -> Result<()> {
+        task::save_checkpoint(entry).map_err(Error::from_host)
+    }
+
+    /// What the earlier runs of this task saved, the oldest first.
+    pub fn checkpoints(&self) -> Result<Vec<String>> {
+        task::checkpoints().map_err(Error::from_host)
+    }
+
+    /// Waits until no other task of this plugin holds a [`Turn`]. Dropping it lets the next go on.
+    pub fn take_turn(&self) -> Result<Turn> {
+        task::take_turn().map_err(Error::from_host)
     }
 
     /// Waits for a message.

@@ -2,8 +2,15 @@
 
 mod commands;
 mod measure;
+#[path = "../blackbox/support/model.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod model;
 mod monitors;
+mod network;
 mod run;
+#[path = "../blackbox/support/server.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod server;
 mod tasks;
 
 use std::env;
@@ -12,7 +19,7 @@ use crate::measure::Bench;
 
 type Group = fn(&Bench);
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: &[(&str, Group)] = &[
     ("start", run::start),
     ("io", run::io),
     ("task", tasks::one),
@@ -25,11 +32,13 @@ const GROUPS: [(&str, Group); 12] = [
     ("tree", commands::stop),
     ("monitor", monitors::throughput),
     ("latency", monitors::latency),
+    ("http", network::http),
+    ("agents", network::agents),
 ];
 
 fn main() {
     let wanted: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let names = GROUPS.map(|(name, _)| name);
+    let names: Vec<_> = GROUPS.iter().map(|(name, _)| *name).collect();
     assert!(wanted.iter().all(|name| names.contains(&&**name)), "the groups are {names:?}");
     println!("| Work | bghost | Compared with | Ratio | Target |\n|---|---|---|---|---|");
     for (_, group) in

@@ -344,3 +344,14 @@ fn the_table_answers_while_more_guests_spin_than_there_are_cores() {
     assert_eq!(world.wait(&world.start("@worker result through"))["result"], "through");
     assert_eq!(world.run("stop --all --json").json_lines().len(), spinners);
 }
+
+#[test]
+fn a_respawn_finds_the_checkpoints_of_all_earlier_runs() {
+    let world = World::new();
+    let mut id = world.start("@worker save 'a\nb' saved usage steps 3");
+    for saved in ["[]\n", "[\"a\\nb\"]\n", "[\"a\\nb\", \"a\\nb\"]\n"] {
+        assert_eq!(world.wait(&id)["usage"]["steps"], 3);
+        assert_eq!(world.logs(&id), saved);
+        id = world.run(&format!("respawn {id}")).id();
+    }
+}

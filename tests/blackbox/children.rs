@@ -165,3 +165,14 @@ fn children_are_bounded() {
         .clean()
         .shows("Cause::Timeout");
 }
+
+#[test]
+fn a_plugin_cannot_get_round_the_slots_with_persistent_children() {
+    let spawns = "with persistent - spawn receive ".repeat(64);
+    let line = format!("run @worker {spawns} print full with persistent - spawn receive");
+    World::new()
+        .run(&line)
+        .exits(1)
+        .prints("full")
+        .says("64 monitors, schedules and persistent tasks");
+}

@@ -1,6 +1,9 @@
 //! Tests of the real `bghost` binary and the public library, with real guests. They are one
 //! program because each program that links wasmtime takes long to build.
 
+mod agent_definitions;
+mod agent_tools;
+mod agents;
 mod asking;
 mod background;
 mod bad_plugins;
@@ -15,12 +18,14 @@ mod invariants;
 mod library;
 mod limits;
 mod monitors;
+mod network;
 mod notifications;
 mod policies;
 mod processes;
 mod protocol;
 mod run;
 mod schedules;
+mod secrets;
 mod session;
 mod support;
 mod toolchains;

@@ -1,5 +1,6 @@
 //! A throwaway workspace to run bghost in, and ways to look at what it did.
 
+pub(crate) mod model;
 mod outcome;
 mod rpc;
 mod server;
@@ -10,17 +11,21 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Once, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 pub(crate) use self::outcome::Outcome;
 pub(crate) use self::rpc::Rpc;
-pub(crate) use self::server::Server;
+pub(crate) use self::server::{Server, hang_up, respond};
 pub(crate) use self::terminal::Terminal;
 
 /// A component and a module that behave alike.
@@ -183,6 +188,25 @@ impl World {
     /// `bghost sh` with `flags` and `script`.
     pub(crate) fn sh(&self, flags: &str, script: &str) -> Outcome {
         run(self.command(&format!("sh {flags}")).arg(self.expand(script)))
+    }
+
+    /// Sets up a server for `localhost` whose certificate is the file `cert` in the workspace.
+    #[allow(deprecated, reason = "it is the provider that bghost has")]
+    pub(crate) fn tls(&self) -> Arc<ServerConfig> {
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert \
+                       -subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
+        run(self.program("openssl").args(self.words(request))).ok();
+        let certificate = CertificateDer::from_pem_file(self.path("cert")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.path("key")).unwrap();
+        let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        builder.with_single_cert(vec![certificate], key).unwrap().into()
+    }
+
+    /// Whether any of bghost's own files, such as the journal or an output, holds `text`.
+    pub(crate) fn has_stored(&self, text: &str) -> bool {
+        run(self.program("grep").args(["-rqF", text]).arg(self.root.join("bghost/state"))).code
+            == Some(0)
     }
 
     /// Whether commands get a mount namespace here.

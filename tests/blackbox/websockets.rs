@@ -2,13 +2,9 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::thread;
 
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tokio_rustls::rustls::{ServerConnection, StreamOwned};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::{self, Message};
 
@@ -60,22 +56,9 @@ fn a_refusal_ends_it_with_its_reason_and_a_rule_before_it_starts() {
 }
 
 #[test]
-#[allow(deprecated, reason = "it is the provider that bghost has")]
 fn tls_needs_a_certificate_that_the_caller_trusts() {
     let world = World::new();
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert \
-                   -subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
-    run(world.program("openssl").args(world.words(request))).ok();
-    let certificate = CertificateDer::from_pem_file(world.path("cert")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(world.path("key")).unwrap();
-    let config = Arc::new(
-        ServerConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)
-            .unwrap(),
-    );
+    let config = world.tls();
     let monitor = || {
         let session = ServerConnection::new(config.clone()).unwrap();
         let port = serve(|stream| speak(StreamOwned::new(session, stream), 1000));

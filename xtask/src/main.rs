@@ -34,7 +34,7 @@ fn main() -> Result<()> {
             guests::build(sh)?;
             cmd!(sh, "cargo test --locked {rest...}").run()?;
             if rest.is_empty() {
-                cmd!(sh, "cargo test --locked -p bghost-sdk -p xtask").run()?;
+                cmd!(sh, "cargo test --locked -p bghost-sdk -p agent -p xtask").run()?;
                 unprivileged::test(sh, &[])?;
             }
         }

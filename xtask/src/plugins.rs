@@ -9,13 +9,15 @@ use xshell::Shell;
 use crate::guests::build_for_wasm;
 
 /// Each plugin's package, its folder, and where its `.wasm` is committed, both in `plugins`.
-const PLUGINS: [(&str, &str, &str); 7] = [
+const PLUGINS: [(&str, &str, &str); 9] = [
+    ("agent", "agent", "builtin/agent.wasm"),
     ("shell", "shell", "builtin/shell.wasm"),
     ("changes-filter", "filters/changes", "builtin/changes.wasm"),
     ("context-filter", "filters/context", "builtin/context.wasm"),
     ("json-filter", "filters/json", "builtin/json.wasm"),
     ("quiet-filter", "filters/quiet", "builtin/quiet.wasm"),
     ("redact-filter", "filters/redact", "builtin/redact.wasm"),
+    ("poll", "poll", "poll.wasm"),
     ("summary", "summary", "summary.wasm"),
 ];
 /// The digest of the sources and the `.wasm` files, as they were when those were built.

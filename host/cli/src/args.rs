@@ -1,5 +1,6 @@
 //! The command line. Help comes from these same definitions.
 
+mod agent;
 mod cron;
 mod monitor;
 mod start;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::agent::{AgentArgs, ModelArgs};
 pub(crate) use self::cron::CronArgs;
 pub(crate) use self::monitor::MonitorArgs;
 pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
@@ -64,6 +66,15 @@ Examples:
   bghost sh -b 'cargo test'
   bghost sh --allow 'Net(example.com:443)' 'curl -sO https://example.com/data.csv'")]
     Sh(ShArgs),
+    /// Give a prompt to an agent, which works in the background
+    #[command(after_help = "\
+It needs ANTHROPIC_API_KEY or OPENAI_API_KEY, and uses the matching _BASE_URL if that is set.
+It may read the workspace. Rules add the rest.
+
+Examples:
+  bghost agent --as explore --foreground 'Where are retries handled?'
+  bghost agent --mode accept-edits --allow 'Bash(cargo *)' --goal 'cargo test' 'Mend the parser'")]
+    Agent(AgentArgs),
     /// Turn lines or messages into events
     #[command(after_help = "\
 It runs in the background unless it reads stdin, and for an hour unless it is --persistent.
@@ -131,6 +142,7 @@ Examples:
     /// Run a task again under a new ID, in the background unless told otherwise
     #[command(after_help = "\
 --all takes each task that failed, was stopped or was lost, and has not been run again.
+An agent goes on from its transcript.
 
 Examples:
   bghost respawn --foreground k3x
@@ -140,6 +152,8 @@ Examples:
         which: Selection,
         #[command(flatten)]
         start: StartArgs,
+        #[command(flatten)]
+        model: ModelArgs,
     },
     /// Forget tasks that have ended, and delete their output
     #[command(after_help = "Example:\n  bghost rm k3x")]

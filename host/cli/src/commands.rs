@@ -18,10 +18,13 @@ pub(crate) async fn run(cli: Cli) -> Result<u8> {
         Command::Run(args) => start::run(context, args.into_spec(context)?).await,
         Command::Sh(args) => start::run(context, args.into_spec(context)?).await,
         Command::Monitor(args) => start::run(context, args.into_spec(context)?).await,
+        Command::Agent(args) => start::run(context, args.into_spec(context)?).await,
         Command::Cron(args) => start::cron(context, args).await,
         Command::Doctor => doctor::run(context).await,
-        Command::Respawn { which, start } => {
-            start::respawn(context, which, start.into_spec(context)?).await
+        Command::Respawn { which, start, model } => {
+            let mut changes = start.into_spec(context)?;
+            changes.agent = model.into_settings().map(Box::new);
+            start::respawn(context, which, changes).await
         }
         Command::Tasks { id } => tasks::list(context, id).await,
         Command::Wait { ids } => tasks::wait(context, ids).await,

@@ -35,11 +35,13 @@ pub enum Why {
     Rule(Sourced),
     /// The mode allows or forbids it.
     Mode(Mode),
-    /// Built-in and installed plugins may start unless a rule says otherwise.
+    /// Agents, and built-in and installed plugins, may start unless a rule says otherwise.
     Installed,
+    /// The agent needs it to reach its model.
+    Provider,
     /// The user typed the script.
     Typed,
-    /// It is in the workspace, which the shell may change unless a rule says otherwise.
+    /// It is in the workspace, which the shell may change and an agent may read unless a rule says otherwise.
     Workspace,
     /// A command changed it, where the kernel could not prevent that.
     Changed,
@@ -49,6 +51,10 @@ pub enum Why {
     Refused,
     /// It is one of bghost's own files.
     Protected,
+    /// It is the variable that a secret comes from.
+    Secret,
+    /// The named list of an agent's tools has none that needs it.
+    Tools(Arc<str>),
     /// The manifest of the named plugin does not declare it.
     Manifest(String),
     /// The named locked layer does not allow it.
@@ -99,6 +105,8 @@ impl Why {
             }
             Why::Mode(mode) => format!("leave mode {mode}, and add {}", flag()),
             Why::Protected | Why::Unsupported(_) => "none: no rule can allow it".to_owned(),
+            Why::Secret => "use it as a secret, or remove its [secrets] table".to_owned(),
+            Why::Tools(list) => format!("add the tool to {list}"),
             Why::Manifest(_) => format!("declare {kind} in the plugin's manifest and rebuild it"),
             Why::Locked(name) => format!("add {needed} to `allow` in {name}"),
             Why::Changed => {
@@ -122,9 +130,14 @@ impl fmt::Display for Why {
             }
             Why::Mode(Mode::Plan) => f.write_str("nothing is writable in mode plan"),
             Why::Mode(mode) => write!(f, "mode {mode} allows it"),
-            Why::Installed => f.write_str("built-in and installed plugins need no rule"),
+            Why::Installed => {
+                f.write_str("agents, and built-in and installed plugins, need no rule")
+            }
+            Why::Provider => f.write_str("the agent's model is there"),
+            Why::Secret => f.write_str("it holds a secret, which stays in the host"),
+            Why::Tools(list) => write!(f, "no tool in {list} may do that"),
             Why::Typed => f.write_str("you typed it"),
-            Why::Workspace => f.write_str("the shell may change its workspace"),
+            Why::Workspace => f.write_str("it is in the task's workspace"),
             Why::Changed => f.write_str(
                 "it changed while the command ran, which this machine could not prevent",
             ),

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What one task may do: no more than its manifest declares, its policy allows and its parent may.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Grant {
     policy: Policy,
     stance: Stance,
@@ -24,11 +24,13 @@ pub struct Grant {
     /// The rules of each of the policy's layers.
     layers: Vec<BoundRules>,
     manifest: Option<(Arc<Manifest>, BoundRules)>,
+    /// Lists of an agent's tools, as the rules that they need. Each must cover a request.
+    tool_lists: Vec<BoundRules>,
     /// What the user has answered with "always".
     answers: Option<BoundRules>,
     parent: Option<Arc<Grant>>,
-    /// It may change the workspace without a rule.
-    holds_workspace: bool,
+    /// What it may do to the workspace without a rule: `Read`, or `Edit`.
+    workspace: Option<Kind>,
 }
 
 impl Grant {
@@ -41,9 +43,10 @@ impl Grant {
             places,
             protected: Protected::default(),
             manifest: None,
+            tool_lists: Vec::new(),
             answers: None,
             parent: None,
-            holds_workspace: false,
+            workspace: None,
         }
     }
 
@@ -64,6 +67,21 @@ impl Grant {
         self
     }
 
+    /// Holds an agent to the tools that the allow rules of `list` stand for.
+    pub fn with_tools(mut self, list: Layer) -> Self {
+        self.tool_lists.push(BoundRules::new(list.into()));
+        self
+    }
+
+    /// Adds a layer to its policy.
+    pub fn with_layer(mut self, layer: impl Into<Arc<Layer>>) -> Self {
+        let layer = layer.into();
+        self.policy = self.policy.with(layer.clone());
+        self.stance = self.policy.stance();
+        self.layers.push(BoundRules::new(layer));
+        self
+    }
+
     /// Settles with `answers` what would otherwise be asked. Under a locked policy a yes does not
     /// outlive its task.
     pub fn with_answers(mut self, answers: Layer) -> Self {
@@ -71,11 +89,13 @@ impl Grant {
         self
     }
 
-    /// Lets the task change its workspace without a rule, unless that is the home folder or above it.
-    pub fn with_workspace(mut self) -> Self {
+    /// Lets the task `Read` or `Edit` its workspace without a rule, unless that is the home folder
+    /// or above it.
+    pub fn with_workspace(mut self, kind: Kind) -> Self {
         let Places { workspace, home, real_path, .. } = &*self.places;
-        self.holds_workspace = workspace.parent().is_some()
+        let is_small = workspace.parent().is_some()
             && !home.as_ref().is_some_and(|home| real_path(home).starts_with(workspace));
+        self.workspace = is_small.then_some(kind);
         self
     }
 
@@ -94,10 +114,23 @@ impl Grant {
         let in_workspace =
             || request.path().is_some_and(|path| path.starts_with(&self.places.workspace));
         let by_default = match request {
-            Request::Plugin { name: Some(_), .. } => Some(Why::Installed),
-            _ => (self.holds_workspace && in_workspace()).then_some(Why::Workspace),
+            Request::Plugin { name: Some(_), .. } | Request::Agent(_) => Some(Why::Installed),
+            Request::Edit(_) if self.workspace == Some(Kind::Read) => None,
+            _ => (self.workspace.is_some() && in_workspace()).then_some(Why::Workspace),
         };
         self.decide_with(request, by_default)
+    }
+
+    /// Answers a request that an agent needs in order to reach its model. Like a typed command, it
+    /// needs a rule only under a locked policy.
+    pub fn decide_for_model(&self, request: &Request) -> Decision {
+        self.decide_with(request, Some(Why::Provider))
+    }
+
+    /// The ports that `Net` rules name.
+    pub fn named_ports(&self) -> impl Iterator<Item = u16> {
+        let rules = self.all_rules().flat_map(|rules| &rules.layer.rules);
+        rules.filter_map(|sourced| sourced.rule.net_port())
     }
 
     /// The requests that running `script` makes. `typed` says that the user typed it.
@@ -150,6 +183,12 @@ impl Grant {
         {
             return deny(Why::Manifest(manifest.name.clone()));
         }
+        let lacks = |list: &&BoundRules| {
+            list.covering(Effect::Allow, request, &self.places).next().is_none()
+        };
+        if let Some(list) = self.tool_lists.iter().find(lacks) {
+            return deny(Why::Tools(list.layer.name.clone()));
+        }
         if request.kind() == Kind::Edit && !self.stance.edits {
             return deny(Why::Mode(Mode::Plan));
         }
@@ -161,7 +200,7 @@ impl Grant {
                     .all(|e| self.find([*rules], *e, request).is_none())
         };
         if !by_mode
-            && by_default.is_none()
+            && matches!(by_default, None | Some(Why::Provider))
             && let Some(rules) = self.layers.iter().find(closed)
         {
             return deny(Why::Locked(rules.layer.name.clone()));
@@ -200,6 +239,11 @@ impl Grant {
     pub fn forbids(&self, request: &Request) -> Option<Why> {
         if self.protected.covers(request, &self.places) {
             return Some(Why::Protected);
+        }
+        if let Request::Env(name) = request
+            && self.policy.holds_secret_in(name)
+        {
+            return Some(Why::Secret);
         }
         self.find(&self.layers, Effect::Deny, request).cloned().map(Why::Rule)
     }
@@ -251,6 +295,13 @@ impl Grant {
         rules.any(|sourced| sourced.effect == Effect::Allow && sourced.rule.as_str() == spelled)
     }
 
+    /// Whether the manifest names exactly `request`.
+    pub fn declares(&self, request: &Request) -> bool {
+        let spelled = request.spell(&self.places);
+        let mut declared = self.manifest.iter().flat_map(|(manifest, _)| &manifest.capabilities);
+        declared.any(|(rule, _)| rule.as_str() == spelled)
+    }
+
     /// A sentence for each of the allow rules of `layer` that cannot do what it says, because the
     /// layer may only narrow the policy.
     pub fn ineffective(&self, layer: &Layer, rules: &[Rule]) -> Vec<String> {
@@ -298,6 +349,7 @@ impl Grant {
         self.user_rules().any(|rules| rules.layer.grants && near(rules))
             && self.layers.iter().filter(|rules| rules.layer.locked).all(admits)
             && self.manifest.iter().all(|(_, declared)| admits(declared))
+            && self.tool_lists.iter().all(admits)
             && self.forbids(&read).is_none()
             && self.parent.as_ref().is_none_or(|parent| parent.reaches(folder, least))
     }
@@ -327,8 +379,10 @@ impl Grant {
     /// parent's.
     pub fn path_rules(&self) -> impl Iterator<Item = PathRule<'_>> {
         let manifests = std::iter::successors(Some(self), |grant| grant.parent.as_deref())
-            .filter_map(|grant| grant.manifest.as_ref());
-        let declared = manifests.flat_map(|(_, rules)| rules.paths(&self.places, false));
+            .flat_map(|grant| {
+                grant.manifest.iter().map(|(_, rules)| rules).chain(&grant.tool_lists)
+            });
+        let declared = manifests.flat_map(|rules| rules.paths(&self.places, false));
         self.user_rules()
             .flat_map(|rules| rules.paths(&self.places, rules.layer.grants))
             .chain(declared)

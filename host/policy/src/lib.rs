@@ -41,4 +41,4 @@ pub use request::Request;
 pub use rule::{Kind, Rule};
 pub use secret::Secret;
 pub use shell::Command;
-pub use text::{closest, shell_quote};
+pub use text::{closest, is_name, shell_quote};

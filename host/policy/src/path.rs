@@ -43,7 +43,7 @@ impl Places {
     }
 
     /// Makes absolute a path that is written as in a rule.
-    pub(crate) fn absolute(&self, path: &Path) -> Option<PathBuf> {
+    pub fn absolute(&self, path: &Path) -> Option<PathBuf> {
         Some(match path.strip_prefix("~") {
             Ok(inside) => self.home.as_ref()?.join(inside),
             Err(_) => self.workspace.join(path),

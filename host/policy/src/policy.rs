@@ -89,6 +89,16 @@ impl Policy {
         granting.flat_map(|(layer, _)| &layer.secrets).map(|(name, s)| (&**name, s)).collect()
     }
 
+    /// The secrets of every layer. One that may not add rights can still keep its source from tasks.
+    pub fn guarded_secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.layers.iter().flat_map(|layer| layer.secrets.values())
+    }
+
+    /// Whether this variable is the source of a secret.
+    pub fn holds_secret_in(&self, variable: &str) -> bool {
+        self.guarded_secrets().any(|secret| secret.env.as_deref() == Some(variable))
+    }
+
     /// The settings of `layer`, one of this policy's, that asked for more than they got.
     pub fn overruled(&self, layer: &Layer) -> Vec<String> {
         let limits = self.limits();

@@ -120,6 +120,13 @@ impl Rule {
         }
     }
 
+    pub(crate) fn net_port(&self) -> Option<u16> {
+        match &self.0.pattern {
+            Pattern::Net(pattern) => pattern.0.port,
+            _ => None,
+        }
+    }
+
     /// Whether it is a `Net` rule that names no particular host.
     pub fn is_net_wildcard(&self) -> bool {
         match &self.0.pattern {

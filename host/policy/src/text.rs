@@ -33,7 +33,7 @@ pub(crate) fn wildcard(pattern: &str, text: &str) -> bool {
 }
 
 /// Whether `name` is fit to name a plugin, an agent or a secret, and so a file.
-pub(crate) fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))

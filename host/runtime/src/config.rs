@@ -165,7 +165,7 @@ fn read_if_present(path: &Path) -> Result<Option<String>> {
     }
 }
 
-fn read_file(path: &Path) -> io::Result<String> {
+pub(crate) fn read_file(path: &Path) -> io::Result<String> {
     // Opening a FIFO that a repository planted would otherwise never return.
     File::options()
         .read(true)

@@ -122,6 +122,15 @@ impl Gate {
         self.permit_noting(request, None).await
     }
 
+    /// Permits what an agent needs in order to reach its model.
+    pub(crate) async fn permit_for_model(&self, request: &Request) -> Result<(), Denial> {
+        match self.grant.decide_for_model(request) {
+            Decision { verdict: Verdict::Allow, why } => self.record(request, &why, None),
+            _ => self.permit(request).await?,
+        }
+        Ok(())
+    }
+
     /// Permits each command in a script. If a rule denies one, nothing is asked about the others.
     pub(crate) async fn permit_script(&self, script: &str, typed: bool) -> Result<(), Denial> {
         let mut requests = self.grant.script_requests(script, typed);
@@ -167,6 +176,19 @@ impl Gate {
         denial.reason.extend(note.map(|note| format!("; {note}")));
         self.record(request, why, Some(&denial));
         denial
+    }
+
+    /// Lists a child's denials as this task's too. The journal has them already.
+    pub(crate) fn adopt_denials(&self, (denials, dropped): (Vec<Denial>, u64)) {
+        let mut state = self.state.lock();
+        state.denials_dropped += dropped;
+        for denial in denials {
+            match state.denials.len() {
+                _ if state.denials.contains(&denial) => {}
+                ..MAX_DENIALS => state.denials.push(denial),
+                _ => state.denials_dropped += 1,
+            }
+        }
     }
 
     pub(crate) fn has_denied(&self) -> bool {

@@ -1,10 +1,12 @@
 //! The host: what an embedder holds, and every front end goes through.
 
 mod builder;
+mod children;
 mod doctor;
 mod launch;
 mod notifications;
 mod start;
+mod variables;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +23,7 @@ pub use self::notifications::Notifications;
 pub use self::start::Caller;
 pub use self::wait::Started;
 pub(crate) use self::wait::Waiter;
+use crate::net::Tls;
 use crate::plugin::Plugins;
 use crate::policy::Policy;
 use crate::process::Natives;
@@ -39,6 +42,7 @@ pub(crate) struct Shared {
     table: Mutex<Table>,
     pub(crate) plugins: Plugins,
     pub(crate) natives: Natives,
+    pub(crate) tls: Tls,
     pub(crate) keeps_journal: bool,
     runtime: Handle,
     policy: Policy,

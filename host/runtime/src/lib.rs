@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod agent;
 mod config;
 mod error;
 mod gate;
@@ -41,6 +42,7 @@ mod watched;
 pub use bghost_policy as policy;
 pub use bghost_sandbox::{Level, Protection, hide_arguments};
 
+pub use agent::Agent;
 pub use config::{PolicyFile, workspace_of};
 pub use error::{Error, Result};
 pub use gate::{Answer, Asker, Question};

@@ -1,14 +1,22 @@
 //! Connections that the host makes for a task: check the name, resolve it once, check the address,
 //! and connect to what was checked.
 
+mod client;
+mod secrets;
+mod tls;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+pub(crate) use self::client::Client;
+pub(crate) use self::secrets::Credential;
+pub(crate) use self::tls::Tls;
 use crate::policy::{Denial, Endpoint, NetHost, Request};
 use crate::task::Task;
 
@@ -30,68 +38,133 @@ pub(crate) fn is_proxy_variable(name: &str) -> bool {
         .any(|known| name.eq_ignore_ascii_case(known))
 }
 
-/// A connection to `endpoint`, through the machine's proxy if it has one.
-pub(crate) async fn dial(task: &Task, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
-    let Some(proxy) = permit(task, endpoint, "https").await? else {
-        return direct(task, endpoint).await;
-    };
-    let (mut stream, credentials) = reach(&proxy).await?;
-    stream
-        .write_all(
-            format!("CONNECT {endpoint} HTTP/1.1\r\nHost: {endpoint}\r\n{credentials}\r\n")
-                .as_bytes(),
-        )
-        .await?;
-    // Byte by byte, since what follows the head is the server's and must stay in the socket.
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD {
-        head.push(stream.read_u8().await?);
-    }
-    let status = String::from_utf8_lossy(&head).lines().next().unwrap_or_default().to_owned();
-    match status.split(' ').nth(1) {
-        Some("200") => Ok(stream),
-        _ => Err(io::Error::other(format!("the machine's proxy answered {status:.80}")).into()),
-    }
+/// The server that a URL names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) has_tls: bool,
 }
 
-/// A connection for one plain HTTP request. If it is to the machine's proxy, it comes with the
-/// header lines that the proxy wants, and the request must name its whole URL.
-pub(crate) async fn dial_for_http(
-    task: &Task,
-    endpoint: &Endpoint,
-) -> Result<(TcpStream, Option<String>), DialError> {
-    match permit(task, endpoint, "http").await? {
-        Some(proxy) => {
-            Ok(reach(&proxy).await.map(|(stream, credentials)| (stream, Some(credentials)))?)
-        }
-        None => Ok((direct(task, endpoint).await?, None)),
-    }
-}
-
-/// Asks the gate about the name. Returns the proxy to go through, if there is one.
-async fn permit(
-    task: &Task,
-    endpoint: &Endpoint,
-    scheme: &str,
-) -> Result<Option<Intercept>, DialError> {
-    task.gate.permit(&Request::Net(endpoint.clone())).await.map_err(DialError::Denied)?;
-    let setting = |name: &str| {
-        let named = |name: &str| {
-            task.ambient.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
+impl Origin {
+    /// `schemes` are the plain one and the secure one. A URL with a user in it has no origin.
+    pub(crate) fn of(url: &Uri, schemes: [&str; 2]) -> Option<Self> {
+        let has_tls = schemes.iter().position(|known| url.scheme_str() == Some(known))? == 1;
+        let authority = url
+            .authority()
+            .filter(|it| !it.as_str().contains('@') && (1..256).contains(&it.host().len()))?;
+        let port = match authority.as_str() == authority.host() {
+            true => [80, 443][usize::from(has_tls)],
+            false => authority.port_u16()?,
         };
-        named(name).or_else(|| named(&name.to_uppercase())).unwrap_or_default()
-    };
-    let proxies = Matcher::builder()
-        .http(setting("http_proxy"))
-        .https(setting("https_proxy"))
-        .all(setting("all_proxy"))
-        .no(setting("no_proxy"));
-    let uri = format!("{scheme}://{endpoint}").parse().map_err(io::Error::other)?;
-    Ok(proxies
-        .build_strict()
-        .map_err(io::Error::other)?
-        .intercept(&uri)
-        .filter(|_| !is_local(&endpoint.host)))
+        let endpoint = Endpoint { host: NetHost::new(authority.host()), port: Some(port) };
+        Some(Self { endpoint, has_tls })
+    }
+}
+
+/// An endpoint that the gate has passed.
+pub(crate) struct Route<'a> {
+    task: &'a Task,
+    endpoint: &'a Endpoint,
+    /// Whoever owns a name chooses its address, so a wildcard's name may not lead to a private one.
+    by_wildcard: bool,
+}
+
+/// A connection to `endpoint`, if the gate allows it.
+pub(crate) async fn dial(task: &Task, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
+    Route::permit(task, endpoint).await?.tunnel().await
+}
+
+impl<'a> Route<'a> {
+    /// Asks the gate about the name.
+    pub(crate) async fn permit(task: &'a Task, endpoint: &'a Endpoint) -> Result<Self, DialError> {
+        let request = Request::Net(endpoint.clone());
+        task.gate.permit(&request).await.map_err(DialError::Denied)?;
+        let why = task.gate.decide(&request).why;
+        let by_wildcard = why.rule().is_some_and(|found| found.rule.is_net_wildcard());
+        Ok(Self { task, endpoint, by_wildcard })
+    }
+
+    /// For the endpoint of an agent's model, which the gate passed when the task started.
+    pub(crate) fn to_model(task: &'a Task, endpoint: &'a Endpoint) -> Self {
+        Self { task, endpoint, by_wildcard: false }
+    }
+
+    /// A connection, through the machine's proxy if it has one.
+    pub(crate) async fn tunnel(&self) -> Result<TcpStream, DialError> {
+        let Some(proxy) = self.proxy("https")? else { return self.direct().await };
+        let (mut stream, endpoint) = (reach(&proxy).await?, self.endpoint);
+        let credentials = credentials_line(&proxy);
+        let request =
+            format!("CONNECT {endpoint} HTTP/1.1\r\nHost: {endpoint}\r\n{credentials}\r\n");
+        stream.write_all(request.as_bytes()).await?;
+        // Byte by byte, since what follows the head is the server's and must stay in the socket.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD {
+            head.push(stream.read_u8().await?);
+        }
+        let status = String::from_utf8_lossy(&head).lines().next().unwrap_or_default().to_owned();
+        match status.split(' ').nth(1) {
+            Some("200") => Ok(stream),
+            _ => Err(io::Error::other(format!("the machine's proxy answered {status:.80}")).into()),
+        }
+    }
+
+    /// A connection for plain HTTP. If it is to the machine's proxy, that comes with it, and a
+    /// request must name its whole URL.
+    pub(crate) async fn for_http(&self) -> Result<(TcpStream, Option<Intercept>), DialError> {
+        match self.proxy("http")? {
+            Some(proxy) => Ok((reach(&proxy).await?, Some(proxy))),
+            None => Ok((self.direct().await?, None)),
+        }
+    }
+
+    fn proxy(&self, scheme: &str) -> io::Result<Option<Intercept>> {
+        let setting = |name: &str| {
+            self.task
+                .setting(name)
+                .or_else(|| self.task.setting(&name.to_uppercase()))
+                .unwrap_or_default()
+        };
+        let proxies = Matcher::builder()
+            .http(setting("http_proxy"))
+            .https(setting("https_proxy"))
+            .all(setting("all_proxy"))
+            .no(setting("no_proxy"));
+        let uri = format!("{scheme}://{}", self.endpoint).parse().map_err(io::Error::other)?;
+        let proxy = proxies.build_strict().map_err(io::Error::other)?.intercept(&uri);
+        Ok(proxy.filter(|_| !is_local(&self.endpoint.host)))
+    }
+
+    async fn direct(&self) -> Result<TcpStream, DialError> {
+        let all = resolve(&self.endpoint.host, self.endpoint.port.unwrap_or_default()).await?;
+        Ok(connect(&self.usable(&all).await?).await?)
+    }
+
+    /// Those of the name's addresses that may be connected to.
+    pub(crate) async fn usable(&self, all: &[SocketAddr]) -> Result<Vec<SocketAddr>, DialError> {
+        let gate = &self.task.gate;
+        let is_usable = |address: &SocketAddr| {
+            let resolved = Endpoint::from(*address);
+            let is_suspect = self.by_wildcard && !resolved.host.is_public();
+            let request = Request::Net(resolved);
+            !(is_suspect || gate.grant().forbids(&request).is_some()) || gate.would_allow(&request)
+        };
+        let mut addresses: Vec<SocketAddr> = all.iter().copied().filter(is_usable).collect();
+        if let Some(first) = all.first().filter(|_| addresses.is_empty()) {
+            let note = format!("it is the address of {}", self.endpoint);
+            gate.permit_noting(&Request::Net((*first).into()), Some(&note))
+                .await
+                .map_err(DialError::Denied)?;
+            addresses.push(*first);
+        }
+        Ok(addresses)
+    }
+}
+
+/// The header line that the proxy wants, if any.
+pub(crate) fn credentials_line(proxy: &Intercept) -> String {
+    let value = proxy.basic_auth().and_then(|value| value.to_str().ok());
+    value.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default()
 }
 
 fn is_local(host: &NetHost) -> bool {
@@ -101,7 +174,7 @@ fn is_local(host: &NetHost) -> bool {
     }
 }
 
-async fn reach(proxy: &Intercept) -> io::Result<(TcpStream, String)> {
+async fn reach(proxy: &Intercept) -> io::Result<TcpStream> {
     let uri = proxy.uri();
     if uri.scheme_str() != Some("http") {
         return Err(io::Error::other(format!(
@@ -111,41 +184,10 @@ async fn reach(proxy: &Intercept) -> io::Result<(TcpStream, String)> {
     let addresses =
         resolve(&NetHost::new(uri.host().unwrap_or_default()), uri.port_u16().unwrap_or(80))
             .await?;
-    let credentials = proxy
-        .basic_auth()
-        .and_then(|value| Some(format!("Proxy-Authorization: {}\r\n", value.to_str().ok()?)));
-    Ok((connect(&addresses).await?, credentials.unwrap_or_default()))
+    connect(&addresses).await
 }
 
-async fn direct(task: &Task, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
-    let gate = &task.gate;
-    // Whoever owns a name chooses its address, so a wildcard's name may not lead to a private one.
-    let by_wildcard = gate
-        .decide(&Request::Net(endpoint.clone()))
-        .why
-        .rule()
-        .is_some_and(|rule| rule.rule.is_net_wildcard());
-    let needs_rule = |address: &SocketAddr| {
-        let resolved = Endpoint::from(*address);
-        (by_wildcard && !resolved.host.is_public())
-            || gate.grant().forbids(&Request::Net(resolved)).is_some()
-    };
-    let all = resolve(&endpoint.host, endpoint.port.unwrap_or_default()).await?;
-    let usable = |address: &SocketAddr| {
-        !needs_rule(address) || gate.would_allow(&Request::Net((*address).into()))
-    };
-    let mut addresses: Vec<SocketAddr> = all.iter().copied().filter(usable).collect();
-    if let Some(first) = all.first().filter(|_| addresses.is_empty()) {
-        let note = format!("it is the address of {endpoint}");
-        gate.permit_noting(&Request::Net((*first).into()), Some(&note))
-            .await
-            .map_err(DialError::Denied)?;
-        addresses.push(*first);
-    }
-    Ok(connect(&addresses).await?)
-}
-
-async fn resolve(host: &NetHost, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(crate) async fn resolve(host: &NetHost, port: u16) -> io::Result<Vec<SocketAddr>> {
     let with_port = |addresses: &[IpAddr]| {
         addresses.iter().map(|address| SocketAddr::new(*address, port)).collect()
     };

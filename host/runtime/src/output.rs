@@ -12,6 +12,8 @@ use crate::streams::CHUNK;
 use crate::watched::Watched;
 use crate::{Error, Result};
 
+/// Where in a session's folder the files are.
+pub(crate) const OUTPUT_FOLDER: &str = "output";
 /// The most of the end that survives a cut. It waits in memory until the task ends.
 const MAX_TAIL: u64 = 1 << 20;
 /// Room for the longest marker.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::builtin::{REDACT, SHELL};
+pub(crate) use self::builtin::{AGENT, REDACT, SHELL};
 use self::cache::{Cache, Identity};
 pub(crate) use self::inspect::Shape;
 use self::inspect::Summary;
@@ -40,6 +40,8 @@ pub(crate) struct Plugin {
     pub(crate) digest: Arc<str>,
     pub(crate) manifest: Option<Arc<Manifest>>,
     pub(crate) shape: Shape,
+    /// What its tasks take turns at.
+    pub(crate) turn: Arc<tokio::sync::Mutex<()>>,
     /// What the user called it.
     label: String,
     source: Source,
@@ -71,6 +73,7 @@ impl Plugin {
             digest,
             manifest,
             shape,
+            turn: Arc::default(),
             label,
             source,
             size,
@@ -108,7 +111,7 @@ impl Plugin {
         };
         match &self.manifest {
             Some(manifest) => manifest.capabilities.iter().any(reaches_out),
-            None => self.shape == Shape::Executor,
+            None => self.shape != Shape::Module,
         }
     }
 

@@ -7,6 +7,7 @@ mod recover;
 mod retention;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,8 @@ use crate::{Cause, Error, Kind, News, Progress, Record, Result, Status, TaskId, 
 const MAX_OPEN: usize = 200_000;
 /// The descendants of one task that may be unfinished or unread at once.
 const MAX_DESCENDANTS: usize = 1_000;
+/// The descendants of one task that may run without a slot.
+const MAX_WITHOUT_SLOT: usize = 64;
 /// Progress is announced at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -58,6 +61,8 @@ struct Row {
     weight: Option<(u64, u64)>,
     /// What was cut from its output file.
     gap: Option<Gap>,
+    /// The file with what it saved for a respawn, once it has ended.
+    checkpoints: Option<PathBuf>,
 }
 
 struct Live {
@@ -84,6 +89,7 @@ impl Row {
             unread_end: None,
             weight: None,
             gap: None,
+            checkpoints: None,
         }
     }
 
@@ -131,7 +137,7 @@ impl Table {
     ) -> Result<Arc<Record>> {
         self.check_room(&task)?;
         let id = task.id;
-        let needs_slot = record.kind == Kind::Job && record.background && !task.spec.persistent;
+        let needs_slot = record.background && task.spec.takes_slot();
         let origin = task.ancestors.is_empty().then(|| (task.spec.clone(), task.variables.clone()));
         self.arrivals += 1;
         let mut row = Row::new(self.arrivals, record.into());
@@ -179,6 +185,14 @@ impl Table {
         if self.live + self.queues.len() >= MAX_OPEN {
             return Err(Error::Limit(format!(
                 "{MAX_OPEN} tasks are unfinished or unread; stop some, or run `bghost events`"
+            )));
+        }
+        if let Some(root) = task.ancestors.first().filter(|_| !task.spec.takes_slot())
+            && self.live_descendants(*root).iter().filter(|it| !it.spec.takes_slot()).count()
+                >= MAX_WITHOUT_SLOT
+        {
+            return Err(Error::Limit(format!(
+                "task {root} has {MAX_WITHOUT_SLOT} monitors, schedules and persistent tasks below it"
             )));
         }
         for ancestor in &task.ancestors {
@@ -231,6 +245,7 @@ impl Table {
         row.record = row.snapshot();
         row.live = None;
         row.gap = kept.gap;
+        row.checkpoints = task.checkpoints.file(task);
         let record = row.edit();
         record.end(ending);
         if kept.size == 0 {
@@ -330,6 +345,15 @@ impl Table {
 
     pub(crate) fn set_partial_result(&mut self, id: TaskId, text: String) {
         self.edit(id, |record| record.result = Some(text));
+    }
+
+    pub(crate) fn set_usage(&mut self, id: TaskId, name: String, amount: u64) -> Result<()> {
+        let usage = &self.row(id)?.record.usage;
+        if name.len() > 64 || (usage.len() >= 16 && !usage.contains_key(&name)) {
+            return Err(Error::Limit("a task may have 16 counters, named in 64 bytes".to_owned()));
+        }
+        self.edit(id, |record| _ = record.usage.insert(name, amount));
+        Ok(())
     }
 
     /// Returns how long to wait before [`Self::announce_progress`], if this change is held back.

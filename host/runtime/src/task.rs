@@ -1,5 +1,6 @@
 //! A task that has not ended yet.
 
+pub(crate) mod checkpoints;
 mod drive;
 mod id;
 mod record;
@@ -17,6 +18,7 @@ pub use self::id::TaskId;
 pub(crate) use self::record::Ending;
 pub use self::record::{Cause, Kind, Progress, Record, Status};
 pub use self::spec::{Preopen, TaskSpec};
+use crate::agent::Role;
 use crate::gate::Gate;
 use crate::host::Shared;
 use crate::plugin::Plugin;
@@ -42,10 +44,14 @@ pub(crate) struct Task {
     pub(crate) surroundings: Arc<Surroundings>,
     /// The variables that passed the gate.
     pub(crate) variables: Variables,
-    /// The caller's variables that commands get without a rule, and those about its proxy.
+    /// The caller's variables that commands get without a rule, and those that only the host uses:
+    /// about its proxy, its secrets and its model provider.
     pub(crate) ambient: Variables,
     /// The script that the user typed, if this task is to run one.
     pub(crate) typed_script: Option<String>,
+    /// Set if it runs the built-in agent.
+    pub(crate) agent: Option<Arc<Role>>,
+    pub(crate) checkpoints: checkpoints::Checkpoints,
     pub(crate) processes: Processes,
     pub(crate) limits: Limits,
     /// When it must end at the latest: by its parent's timeout, and by its own once it runs.
@@ -59,6 +65,12 @@ pub(crate) struct Task {
 }
 
 pub(crate) type Variables = Arc<[(String, String)]>;
+
+/// The last setting of `name`, unless that is empty.
+pub(crate) fn lookup<'a>(variables: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    let (_, value) = variables.iter().rfind(|(known, _)| known == name)?;
+    Some(value.as_str()).filter(|value| !value.is_empty())
+}
 
 /// Where a task runs. Its children inherit this. The paths hold no symbolic link.
 #[derive(Debug)]
@@ -110,6 +122,8 @@ impl Task {
             variables: Arc::default(),
             ambient: Arc::default(),
             typed_script: None,
+            agent: None,
+            checkpoints: Default::default(),
             processes: Default::default(),
             limits,
             inherited_deadline: None,
@@ -119,6 +133,16 @@ impl Task {
             control: Default::default(),
             inbox_changed: Default::default(),
         }
+    }
+
+    /// What its guest is started with.
+    pub(crate) fn args(&self) -> &[String] {
+        self.agent.as_ref().map_or(&self.spec.args, |agent| &agent.args)
+    }
+
+    /// One of the caller's variables that the host keeps for it.
+    pub(crate) fn setting(&self, name: &str) -> Option<&str> {
+        lookup(&self.ambient, name)
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {

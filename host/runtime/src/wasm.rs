@@ -4,10 +4,11 @@ mod engine;
 mod files;
 mod filter;
 mod guest;
+mod http;
 mod limits;
 mod link;
-mod network;
 mod process_api;
+mod sockets;
 mod stdio;
 mod task_api;
 mod tasks_api;
@@ -39,6 +40,7 @@ mod bindings {
             "wasi:io": wasmtime_wasi_io::bindings::wasi::io,
             "bghost:plugin/process.command": crate::process::Command,
             "bghost:plugin/process.process": super::process_api::Child,
+            "bghost:plugin/task.turn": super::task_api::Turn,
             "bghost:plugin/tasks.spec": crate::TaskSpec,
         },
     });
@@ -58,7 +60,7 @@ async fn enter(task: &Arc<Task>, code: &Code) -> wasmtime::Result<Ending> {
         Entry::Executor(pre) => {
             let mut store = new_store(pre.engine(), task, Guest::new(task));
             let executor = pre.instantiate_async(&mut store).await?;
-            Ok(match executor.bghost_plugin_run().call_run(&mut store, &task.spec.args).await? {
+            Ok(match executor.bghost_plugin_run().call_run(&mut store, task.args()).await? {
                 Ok(outcome) => {
                     let result = outcome.result.map(check_result).transpose();
                     let result = result.map_err(|error| Ending::failure(Cause::Budget, error))?;
@@ -106,11 +108,12 @@ fn returned_error(error: GuestError) -> Ending {
     let (cause, mut message) = match error {
         GuestError::Denied(message) => (Cause::Denied, message),
         GuestError::Stopped => (Cause::Error, "the plugin gave up".to_owned()),
+        GuestError::Limit(message) => (Cause::Budget, message),
         GuestError::Invalid(message)
         | GuestError::NotFound(message)
-        | GuestError::Limit(message)
         | GuestError::Failed(message) => (Cause::Error, message),
     };
     limits::cut(&mut message, limits::MAX_TEXT);
-    Ending::failure(cause, message)
+    // The code tells a budget that the plugin kept from one that the host enforced.
+    Ending { exit_code: (cause == Cause::Budget).then_some(1), ..Ending::failure(cause, message) }
 }

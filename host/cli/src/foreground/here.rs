@@ -2,9 +2,10 @@
 
 use std::future;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bghost::{Caller, Console, Host, Status, TaskSpec};
+use bghost::{Caller, Console, Host, Record, Status, TaskSpec};
 use futures::FutureExt;
 
 use super::stdio::{Screen, Stdin, write_failure};
@@ -58,7 +59,10 @@ pub(crate) async fn run_here(
     };
 
     // The parent may have kept its children's denials to itself.
-    host.list().iter().filter(|task| task.id != id).for_each(|child| show::denials(child));
+    let is_unreported = |child: &&Arc<Record>| {
+        child.id != id && !child.denials.iter().all(|denial| record.denials.contains(denial))
+    };
+    host.list().iter().filter(is_unreported).for_each(|child| show::denials(child));
     if !orphans.is_empty() {
         let count = orphans.len();
         show::note(&format!(

@@ -184,6 +184,7 @@ fn fit(text: &str, width: usize) -> String {
 pub(crate) fn details(record: &Record) -> String {
     let status = cause(record)
         .map_or(record.status.to_string(), |cause| format!("{} ({cause})", record.status));
+    let usage = record.usage.iter().map(|(name, amount)| format!("{amount} {name}"));
     let fields = [
         ("id", Some(record.id.to_string())),
         ("name", Some(line(&record.name))),
@@ -195,6 +196,10 @@ pub(crate) fn details(record: &Record) -> String {
         ("next", record.next_fire.clone()),
         ("time", record.duration_ms.map(duration)),
         ("progress", record.progress.as_ref().map(|latest| line(&progress(latest)))),
+        (
+            "usage",
+            Some(line(&usage.collect::<Vec<_>>().join(", "))).filter(|text| !text.is_empty()),
+        ),
         ("output", record.output_file.as_ref().map(|path| line(&path.to_string_lossy()))),
         ("respawn", record.respawned_as.map(|id| id.to_string())),
         ("result", record.result.as_deref().map(lines)),

@@ -121,7 +121,7 @@ fn bases(sourced: &Sourced, places: &Places) -> Vec<PathBuf> {
 }
 
 /// bghost's own files, each as named and as it really is.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Protected(OnceLock<[Vec<PathBuf>; 2]>);
 
 impl Protected {

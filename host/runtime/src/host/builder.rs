@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
 
 use super::{Host, Owner, Shared};
+use crate::output::OUTPUT_FOLDER;
 use crate::plugin::{OnCompile, Plugins};
 use crate::policy::Policy;
 use crate::process::Natives;
@@ -137,10 +138,10 @@ impl HostBuilder {
         let outputs = match &self.session {
             Some(folder) => {
                 let folder = path::absolute(folder).map_err(Error::io("use", folder))?;
-                Home::make_private(&folder.join("output"))?;
+                Home::make_private(&folder.join(OUTPUT_FOLDER))?;
                 table.recover(&folder)?;
                 private.push(folder.clone());
-                OutputFolder { path: folder.join("output"), temporary: None }
+                OutputFolder { path: folder.join(OUTPUT_FOLDER), temporary: None }
             }
             None => {
                 let path = env::temp_dir().join(format!("bghost-{}", TaskId::random()));
@@ -153,6 +154,7 @@ impl HostBuilder {
             table: Mutex::new(table),
             plugins: Plugins::new(engines, cache, self.on_compile),
             natives,
+            tls: Default::default(),
             keeps_journal: self.session.is_some(),
             runtime,
             policy: self.policy,

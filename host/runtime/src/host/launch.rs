@@ -1,21 +1,21 @@
 //! From a plan to a task in the table.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::start::{Plan, own_variables};
+use super::start::Plan;
+use super::variables::{self, own_variables};
 use super::{Caller, Shared, Started, Waiter};
 use crate::config::Answers;
 use crate::gate::Gate;
 use crate::monitor::{Chain, Source};
 use crate::output::Output;
-use crate::policy::{Effect, Grant, Kind, Limit, Limits, Request, Verdict};
+use crate::policy::{Kind, Limit, Limits, Request};
 use crate::schedule::{Job, Timetable};
 use crate::streams::Streams;
-use crate::task::{self, Task, Variables, Work};
-use crate::{Console, Record, Result, TaskId, TaskSpec, Terminals, net, process};
+use crate::task::{self, Task, Work};
+use crate::{Console, Record, Result, TaskId, TaskSpec, Terminals, process};
 
 impl Shared {
     pub(super) async fn launch(
@@ -25,16 +25,16 @@ impl Shared {
         caller: Caller,
         parent: Option<&Arc<Task>>,
     ) -> Result<Started> {
-        let Plan { mut grant, plugin, filters, surroundings, overruled } = plan;
+        let by_default =
+            spec.kind_prefers_background().unwrap_or_else(|| plan.prefers_background());
+        let Plan { mut grant, plugin, filters, surroundings, mut overruled, agent, checkpoints } =
+            plan;
         let id = self.table().fresh_id();
         let timetable = spec
             .schedule
             .as_ref()
             .map(|times| Timetable::new(times, Timestamp::now()))
             .transpose()?;
-        let by_default = spec
-            .kind_prefers_background()
-            .unwrap_or_else(|| plugin.as_ref().is_some_and(|plugin| plugin.prefers_background()));
         let background = *spec.background.get_or_insert(by_default);
         spec.stdin |= background && spec.monitor.as_ref().is_some_and(|monitor| monitor.input);
         let limits = grant.policy().limits();
@@ -51,6 +51,18 @@ impl Shared {
         if let Some(remembered) = answers.as_ref().map(Answers::load).transpose()?.flatten() {
             grant = grant.with_answers(remembered);
         }
+        if let Some(agent) = &agent {
+            grant = agent.narrow(grant, &mut overruled);
+        }
+        variables::refuse_secrets(&spec, grant.policy())?;
+        let needs_variables = plugin.as_ref().is_some_and(|plugin| plugin.may_reach_out())
+            || spec.monitor.is_some()
+            || grant.concerns(Kind::Env);
+        let offered = match needs_variables {
+            true => caller.variables.unwrap_or_else(own_variables),
+            false => Vec::new(),
+        };
+        let ambient = variables::ambient(&offered, grant.policy());
         let plugin_name = plugin.as_ref().map(|plugin| plugin.name.clone()).unwrap_or_default();
         let mut gate =
             Gate::new(self.clone(), id, plugin_name.clone(), grant, streams.clone(), caller.asker)
@@ -67,12 +79,19 @@ impl Shared {
             }
             None => None,
         };
+        let mut role = None;
+        if let Some(agent) = &agent {
+            let cwd = &surroundings.cwd;
+            role =
+                Some(Box::pin(agent.take_up(&gate, &ambient, cwd, caller.is_user)).await?.into());
+            gate = gate.narrow(|grant| agent.equip(grant));
+        }
         if let Some(manifest) = plugin.as_ref().and_then(|plugin| plugin.manifest.clone()) {
             gate = gate.narrow(|grant| grant.with_manifest(manifest));
         }
         let script = plugin.as_ref().and_then(|plugin| plugin.script_in(&spec.args));
         if let Some(script) = script {
-            gate = gate.narrow(Grant::with_workspace);
+            gate = gate.narrow(|grant| grant.with_workspace(Kind::Edit));
             // Now, while the caller can still be asked and told, and not once it is in the background.
             process::check_size(script)?;
             gate.permit_script(script, caller.is_user).await?;
@@ -99,25 +118,14 @@ impl Shared {
         if background {
             gate.stop_asking();
         }
-        let needs_variables = plugin.as_ref().is_some_and(|plugin| plugin.may_reach_out())
-            || spec.monitor.is_some()
-            || gate.grant().concerns(Kind::Env);
-        let offered = if needs_variables {
-            caller.variables.unwrap_or_else(own_variables)
-        } else {
-            Vec::new()
-        };
-        let is_ambient = |(name, _): &&(String, String)| {
-            bghost_sandbox::is_ambient(name) || net::is_proxy_variable(name)
-        };
-        let ambient = offered.iter().filter(is_ambient).cloned().collect();
-        let variables = pass_variables(&gate, &spec, offered).await;
+        let variables = variables::pass(&gate, &spec, offered).await;
         if let Some(input) = caller.input.filter(|_| console.is_some()) {
             streams.direct_input.get_or_init(|| input);
         }
 
         let label = source.as_ref().and_then(Source::label);
-        let about = script.or(spec.prompt().or(label.as_ref()).map(String::as_str));
+        let prompt = spec.prompt().or(spec.args.first().filter(|_| agent.is_some()));
+        let about = script.or(prompt.or(label.as_ref()).map(String::as_str));
         let name = spec.name.clone().unwrap_or_else(|| about.map_or(plugin_name.clone(), label_of));
         let mut record = Record::new(id, name, plugin_name);
         record.background = background;
@@ -145,9 +153,11 @@ impl Shared {
             variables,
             ambient,
             typed_script,
+            agent: role,
             inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
             ..Task::new(self, id, spec, surroundings, limits, gate, streams)
         });
+        task.checkpoints.inherit(&task, &checkpoints)?;
         let record = self.table().insert(task.clone(), record, !background)?;
         overruled.into_iter().for_each(|setting| task.notice(setting));
         self.runtime.spawn(task::drive(task.clone(), work));
@@ -180,6 +190,7 @@ impl Shared {
             variables: schedule.variables.clone(),
             ambient: schedule.ambient.clone(),
             typed_script: schedule.typed_script.clone(),
+            agent: schedule.agent.clone(),
             ..Task::new(
                 self,
                 id,
@@ -221,29 +232,4 @@ impl Shared {
 /// The start of a script, to tell its task from others.
 fn label_of(script: &str) -> String {
     script.trim().lines().next().unwrap_or_default().chars().take(60).collect()
-}
-
-/// The variables that the task may see. A guest reads its variables all at once, so the only ones
-/// that count as denied are those that someone asked for by name.
-async fn pass_variables(
-    gate: &Gate,
-    spec: &TaskSpec,
-    inherited: Vec<(String, String)>,
-) -> Variables {
-    let mut offered =
-        BTreeMap::from_iter(inherited.into_iter().filter(|_| gate.grant().concerns(Kind::Env)));
-    offered.extend(spec.env.clone());
-    let mut passed = Vec::new();
-    for (name, value) in offered {
-        let request = Request::Env(name.clone());
-        let decision = gate.decide(&request);
-        let wanted = decision.verdict == Verdict::Allow
-            || decision.why.rule().is_some_and(|rule| rule.effect == Effect::Ask)
-            || spec.env.contains_key(&name)
-            || gate.grant().is_named(&request);
-        if wanted && gate.permit(&request).await.is_ok() {
-            passed.push((name, value));
-        }
-    }
-    passed.into()
 }

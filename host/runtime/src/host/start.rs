@@ -1,20 +1,19 @@
 //! From a request to a plan: its policy, its grant and its plugin.
 
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fs};
 
+use super::variables::own_variables;
 use super::{Host, Shared, Started};
+use crate::agent::Assignment;
 use crate::config;
 use crate::monitor::Source;
 use crate::plugin::Plugin;
 use crate::policy::{Effect, Grant, Layer, Limit, Places, Policy, Request, Verdict};
-use crate::task::{Surroundings, Task};
+use crate::task::{Surroundings, checkpoints};
 use crate::{Asker, Error, Preopen, Result, TaskId, TaskSpec, Terminals};
-
-/// How far below a task that a caller started its descendants may go.
-const MAX_DEPTH: usize = 8;
 
 /// Who asks for a task, and how they can be reached while it is in the foreground.
 #[derive(Default)]
@@ -50,6 +49,27 @@ pub(super) struct Plan {
     pub(super) surroundings: Arc<Surroundings>,
     /// The request's settings that the policy does not let stand.
     pub(super) overruled: Vec<String>,
+    pub(super) agent: Option<Box<Assignment>>,
+    /// What the run before saved, if this is a respawn.
+    pub(super) checkpoints: Vec<String>,
+}
+
+impl Plan {
+    pub(super) fn new(
+        grant: Grant,
+        plugin: Option<Arc<Plugin>>,
+        surroundings: Arc<Surroundings>,
+    ) -> Self {
+        let (filters, overruled, checkpoints) = Default::default();
+        Self { grant, plugin, filters, surroundings, overruled, agent: None, checkpoints }
+    }
+
+    /// Whether it runs in the background when its request does not say.
+    pub(super) fn prefers_background(&self) -> bool {
+        let by_definition = self.agent.as_ref().and_then(|agent| agent.background());
+        by_definition
+            .unwrap_or_else(|| self.plugin.as_ref().is_some_and(|it| it.prefers_background()))
+    }
 }
 
 impl Host {
@@ -76,24 +96,20 @@ impl Host {
         let spec = Arc::unwrap_or_clone(spec).changed_by(changes)?;
         // What the task saw the first time wins over the variables of whoever respawns it.
         caller.variables.get_or_insert_with(own_variables).extend(passed.iter().cloned());
-        let plan = self.shared().plan(&spec, caller.is_user).await?;
+        let mut plan = self.shared().plan(&spec, caller.is_user).await?;
         self.stop(id).await?;
+        let saved = self.shared().table().checkpoints(id);
+        plan.checkpoints = saved.as_deref().map(checkpoints::read).transpose()?.unwrap_or_default();
         let started = self.shared().launch(spec, plan, caller, None).await?;
         self.shared().table().mark_respawned(id, started.record.id);
         Ok(started)
     }
 
-    /// Whether the task would run in the background, by its request or else by its manifest.
+    /// Whether a user's task would run in the background, by its request or else by its manifest.
     pub async fn runs_in_background(&self, spec: &TaskSpec) -> Result<bool> {
         match spec.background.or(spec.kind_prefers_background()) {
             Some(background) => Ok(background),
-
-            None => Ok(self
-                .shared()
-                .plan(spec, true)
-                .await?
-                .plugin
-                .is_some_and(|plugin| plugin.prefers_background())),
+            None => Ok(self.shared().plan(spec, true).await?.prefers_background()),
         }
     }
 
@@ -150,7 +166,16 @@ impl Shared {
             policy = policy.with(if is_user { layer } else { layer.narrowing() });
         }
         let (home, private) = (self.user_home.clone(), self.private.clone());
-        let places = Places { workspace, home, real_path: config::real_path, private, read_only };
+        let mut places =
+            Places { workspace, home, real_path: config::real_path, private, read_only };
+        let files = policy.guarded_secrets().filter_map(|secret| secret.file.as_deref());
+        let secrets: Vec<_> = files
+            .filter_map(|file| places.absolute(Path::new(file)))
+            .filter(|file| file.is_file())
+            .collect();
+        if !secrets.is_empty() {
+            places.private = [&places.private[..], &secrets].concat().into();
+        }
         Ok((policy, places, Surroundings { cwd, preopens }))
     }
 
@@ -182,53 +207,8 @@ impl Shared {
         overruled.extend(policy.layers().iter().flat_map(|layer| layer.notices.clone()));
         let grant = Grant::new(policy, places.into());
         overruled.extend(grant.ineffective(&request, &spec.allow));
-        Ok(Plan { grant, plugin, filters, surroundings: surroundings.into(), overruled })
-    }
-
-    /// Starts a child of `parent`. With no plugin named, the child runs its parent's.
-    pub(crate) async fn start_child(
-        self: &Arc<Self>,
-        parent: &Arc<Task>,
-        mut spec: TaskSpec,
-    ) -> Result<TaskId> {
-        let own_plugin = spec.plugin.is_empty();
-        if own_plugin {
-            spec.plugin = parent.spec.plugin.clone();
-        }
-        spec.check()?;
-        if parent.ancestors.len() >= MAX_DEPTH {
-            return Err(Error::Limit(format!("tasks may nest {MAX_DEPTH} deep at most")));
-        }
-        let most = parent.limits.get(Limit::PluginSize).unwrap_or(u64::MAX);
-        let plugin = match parent.plugin.as_ref().filter(|_| own_plugin) {
-            Some(own) => own.clone(),
-            // The true error would tell the parent about a file that it may have no right to read.
-            None => self.plugins.find(&spec.plugin, &parent.surroundings.cwd, most).await.map_err(
-                |error| {
-                    tracing::debug!(%error, "a child's plugin cannot be loaded");
-                    Error::Plugin(format!("{} is not a plugin that can be loaded", spec.plugin))
-                },
-            )?,
-        };
-        // Through the parent's gate first, where the user can be asked and a denial is on a record.
-        parent.gate.permit(&plugin.request()).await?;
-        if let Some(script) = plugin.script_in(&spec.args) {
-            parent.gate.permit_script(script, false).await?;
-        }
-        let grant = parent.gate.grant().child(spec.layer("the parent's request")?);
-        let plan = Plan {
-            grant,
-            plugin: Some(plugin),
-            filters: Vec::new(),
-            surroundings: parent.surroundings.clone(),
-            overruled: Vec::new(),
-        };
-        let caller = Caller {
-            variables: Some([&parent.ambient[..], &parent.variables].concat()),
-            ..Caller::default()
-        };
-        spec.background = Some(true);
-        Ok(self.launch(spec, plan, caller, Some(parent)).await?.record.id)
+        let agent = Assignment::of(self, spec, plugin.as_deref(), &grant, None)?;
+        Ok(Plan { filters, overruled, agent, ..Plan::new(grant, plugin, surroundings.into()) })
     }
 }
 
@@ -239,11 +219,4 @@ fn user_layer(spec: &TaskSpec, surroundings: &Surroundings, places: &Places) -> 
     let named: Result<Vec<_>, _> =
         folders.chain(variables).map(|request| request.rule(places)).collect();
     Ok(spec.layer("the command line")?.with(Effect::Allow, named?))
-}
-
-pub(super) fn own_variables() -> Vec<(String, String)> {
-    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    env::vars_os().filter_map(as_text).collect()
 }

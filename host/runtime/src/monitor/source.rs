@@ -29,7 +29,7 @@ impl Source {
         let file =
             monitor.file.as_ref().map(|path| Request::Read(config::real_path(&cwd.join(path))));
         let address = monitor.ws.as_deref().map(Address::parse).transpose()?;
-        Ok(file.or(address.map(|address| Request::Net(address.endpoint))))
+        Ok(file.or(address.map(|address| Request::Net(address.origin.endpoint))))
     }
 
     /// Opens it now, so that nothing is missed once the caller has the monitor's ID.
@@ -67,7 +67,7 @@ impl Source {
                 file.path.file_name().map(|name| name.to_string_lossy().into_owned())
             }
             // The rest of a URL may hold a token.
-            Self::WebSocket(address) => Some(address.endpoint.to_string()),
+            Self::WebSocket(address) => Some(address.origin.endpoint.to_string()),
             Self::Task(_, record, _) => Some(record.name.clone()),
         }
     }

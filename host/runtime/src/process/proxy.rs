@@ -8,7 +8,7 @@ use http::Uri;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::net::{self, DialError, Head};
+use crate::net::{self, DialError, Head, Route};
 use crate::policy::{Endpoint, NetHost};
 use crate::task::Task;
 
@@ -32,9 +32,10 @@ pub(super) async fn serve(task: Arc<Task>, mut client: TcpStream) -> io::Result<
         )
         .await;
     };
-    let connected = match is_tunnel {
-        true => net::dial(&task, &endpoint).await.map(|server| (server, None)),
-        false => net::dial_for_http(&task, &endpoint).await,
+    let connected = match Route::permit(&task, &endpoint).await {
+        Ok(route) if is_tunnel => route.tunnel().await.map(|server| (server, None)),
+        Ok(route) => route.for_http().await,
+        Err(error) => Err(error),
     };
     let (mut server, upstream) = match connected {
         Ok(connected) => connected,
@@ -57,7 +58,7 @@ pub(super) async fn serve(task: Arc<Task>, mut client: TcpStream) -> io::Result<
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let mut head = format!(
             "{method} {path} HTTP/1.{version}\r\nHost: {host}\r\nConnection: close\r\n{}",
-            upstream.as_deref().unwrap_or_default()
+            upstream.as_ref().map(net::credentials_line).unwrap_or_default()
         )
         .into_bytes();
         for header in request.headers.iter().filter(|header| {

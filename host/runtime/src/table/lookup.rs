@@ -1,5 +1,6 @@
 //! Reading the table.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::line::Jobs;
@@ -38,6 +39,11 @@ impl Table {
         let child =
             || Error::State(format!("task {id} was started by another task; respawn that one"));
         self.row(id)?.origin.clone().ok_or_else(child)
+    }
+
+    /// The file with what a task that has ended saved for its respawn.
+    pub(crate) fn checkpoints(&self, id: TaskId) -> Option<PathBuf> {
+        self.rows.get(&id)?.checkpoints.clone()
     }
 
     pub(super) fn rows_in_order(&self) -> Vec<&Row> {

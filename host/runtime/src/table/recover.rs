@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::queue::Owner;
 use super::{Row, Table};
 use crate::journal::{Entry, Journal};
-use crate::output::Kept;
-use crate::task::Ending;
+use crate::output::{Kept, OUTPUT_FOLDER};
+use crate::task::{Ending, checkpoints};
 use crate::{Cause, News, Notification, Result, TaskId};
 
 type Unread = BTreeMap<u64, (Owner, Arc<Notification>)>;
@@ -35,7 +35,7 @@ impl Table {
             self.post_again(notification.task, notification.news.clone(), Some(notification.seq));
         }
         let ids: Vec<TaskId> = self.rows_in_order().iter().map(|row| row.record.id).collect();
-        ids.into_iter().for_each(|id| self.settle(id));
+        ids.into_iter().for_each(|id| self.settle(id, folder));
         self.prune();
         Ok(())
     }
@@ -72,9 +72,12 @@ impl Table {
     }
 
     /// Brings one recovered row in line with what is on disk.
-    fn settle(&mut self, id: TaskId) {
+    fn settle(&mut self, id: TaskId, folder: &Path) {
         let Some(row) = self.rows.get_mut(&id) else { return };
         let kept = row.record.output_file.as_deref().map(Kept::found_at).unwrap_or_default();
+        let saved =
+            folder.join(OUTPUT_FOLDER).join(id.as_str()).with_extension(checkpoints::EXTENSION);
+        row.checkpoints = saved.exists().then_some(saved);
         if kept.size == 0 {
             row.edit().output_file = None;
         }

@@ -36,8 +36,10 @@ impl Table {
     pub(super) fn keep(&mut self, id: TaskId, output: u64) {
         let Some(row) = self.rows.get_mut(&id) else { return };
         // A result stays in memory, which is dearer than disk.
-        let weight =
-            output + 16 * row.record.result.as_ref().map_or(0, |result| result.len() as u64);
+        let saved = row.checkpoints.as_ref().and_then(|path| path.metadata().ok());
+        let weight = output
+            + saved.map_or(0, |file| file.len())
+            + 16 * row.record.result.as_ref().map_or(0, |result| result.len() as u64);
         if weight > 0 {
             self.retention.ends += 1;
             self.retention.weight += weight;
@@ -104,6 +106,7 @@ impl Table {
             self.retention.heavy.remove(&end);
             self.retention.weight -= weight;
         }
+        row.checkpoints.take().map(fs::remove_file);
         if row.record.output_file.is_some() {
             row.edit().output_file.take().map(fs::remove_file);
         }

@@ -48,6 +48,12 @@ pub(crate) fn drive(task: Arc<Task>, work: Work) -> impl Future<Output = ()> {
         task.streams.close_tap();
         task.processes.end(Wanted::Killed).await;
         judge(&task, &mut finish.ending);
+        // An agent's tools run as its children, and its owner hears only from the agent.
+        if let Some(parent) = task.parent().and_then(|id| task.host.live(id).ok())
+            && parent.agent.is_some()
+        {
+            parent.gate.adopt_denials(task.gate.denials());
+        }
         if finish.ending.cause.is_stop() {
             let descendants = task.host.table().live_descendants(task.id);
             for descendant in descendants {

@@ -1,5 +1,6 @@
 //! A task's row in the table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -51,6 +52,9 @@ pub struct Record {
     pub denials_dropped: u64,
     /// How far it has come.
     pub progress: Option<Progress>,
+    /// What it has used by its own count, such as an agent's tokens.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub usage: BTreeMap<String, u64>,
     /// Whether its command has a pseudo-terminal.
     #[serde(default)]
     pub pty: bool,
@@ -198,6 +202,7 @@ impl Record {
             denials: Vec::new(),
             denials_dropped: 0,
             progress: None,
+            usage: BTreeMap::new(),
             pty: false,
             respawned_as: None,
         }
@@ -218,7 +223,7 @@ impl Record {
             Some(Cause::Timeout) => 124,
             Some(Cause::Lost) => 125,
             Some(Cause::Denied) => 126,
-            Some(Cause::Trap | Cause::Memory | Cause::Budget) => 134,
+            Some(Cause::Trap | Cause::Memory | Cause::Budget) => self.exit_code.unwrap_or(134),
             Some(Cause::Stop | Cause::Parent | Cause::Flood | Cause::SessionEnd) => 143,
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Effect, Layer, Limit, Mode, Rule};
-use crate::{Error, Monitor, PolicyFile, Result, Schedule};
+use crate::{Agent, Error, Monitor, PolicyFile, Result, Schedule};
 
 /// The most that a task's arguments and variables may hold together, in bytes.
 const MAX_ARGUMENTS: usize = 1 << 20;
@@ -76,6 +76,9 @@ pub struct TaskSpec {
     /// Makes it a schedule. The other settings are then those of the job that each fire starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Box<Schedule>>,
+    /// The settings of the built-in `agent` plugin, whose arguments are its prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Box<Agent>>,
     /// The folder that it runs in. The default is the host's workspace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
@@ -103,6 +106,11 @@ impl TaskSpec {
     /// A run of a bash script in the sandbox.
     pub fn shell(script: impl Into<String>) -> Self {
         Self::plugin(crate::plugin::SHELL).args([script])
+    }
+
+    /// A run of the built-in agent.
+    pub fn agent(prompt: impl Into<String>, settings: Agent) -> Self {
+        Self { agent: Some(settings.into()), ..Self::plugin(crate::plugin::AGENT).args([prompt]) }
     }
 
     /// Adds arguments.
@@ -142,6 +150,11 @@ impl TaskSpec {
 
     pub(crate) fn prompt(&self) -> Option<&String> {
         self.schedule.as_ref()?.prompt.as_ref()
+    }
+
+    /// Whether it needs a slot when it runs in the background.
+    pub(crate) fn takes_slot(&self) -> bool {
+        self.monitor.is_none() && self.schedule.is_none() && !self.persistent
     }
 
     /// The lock that it holds while it runs. A schedule's is for its jobs.
@@ -185,6 +198,9 @@ impl TaskSpec {
         self.mode = changes.mode.or(self.mode);
         self.monitor = changes.monitor.or(self.monitor);
         self.schedule = changes.schedule.or(self.schedule);
+        if let Some(agent) = changes.agent {
+            self.agent = Some(self.agent.unwrap_or_default().changed_by(*agent).into());
+        }
         self.persistent |= changes.persistent;
         self.stdin |= changes.stdin;
         self.unsandboxed |= changes.unsandboxed;
@@ -200,7 +216,16 @@ impl TaskSpec {
     fn texts(&self) -> impl Iterator<Item = &String> {
         let variables = self.env.keys().chain(self.env.values());
         let filters = self.monitor.iter().flat_map(|monitor| monitor.texts());
-        self.args.iter().chain(variables).chain([&self.plugin]).chain(self.prompt()).chain(filters)
+        let times =
+            self.schedule.iter().flat_map(|it| [&it.cron, &it.at, &it.tz, &it.prompt]).flatten();
+        let agent = self.agent.iter().flat_map(|agent| agent.texts());
+        self.args
+            .iter()
+            .chain(variables)
+            .chain([&self.plugin])
+            .chain(times)
+            .chain(filters)
+            .chain(agent)
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -227,6 +252,8 @@ impl TaskSpec {
             "no plugin is named"
         } else if !self.plugin.is_empty() && self.prompt().is_some() {
             "a schedule has a prompt or a plugin, not both"
+        } else if self.agent.is_some() && self.plugin != crate::plugin::AGENT {
+            "only the plugin `agent` takes an agent's settings"
         } else if self.schedule.is_some() && self.background == Some(false) {
             "a schedule runs in the background; `bghost events --follow` shows its fires"
         } else if self.texts().any(|text| text.contains('\0')) {

@@ -8,8 +8,9 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use wasmtime_wasi_io::IoView;
 
 use super::files::Files;
+use super::http::Http;
 use super::limits::{Limited, Limiter};
-use super::network::{self, Http};
+use super::sockets::Sockets;
 use super::stdio::{Input, Output};
 use crate::Stream;
 use crate::policy::Limit;
@@ -19,6 +20,7 @@ pub(crate) struct Guest {
     pub(super) task: Arc<Task>,
     pub(super) table: ResourceTable,
     pub(super) files: Files,
+    pub(super) sockets: Arc<Sockets>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     http_hooks: Http,
@@ -30,14 +32,15 @@ impl Guest {
         let mut table = ResourceTable::new();
         table.set_max_capacity(task.limits.amount(Limit::Handles));
         let mut wasi = wasi_for(task);
-        network::guard_sockets(&mut wasi, task);
+        let sockets = Sockets::guard(&mut wasi, task);
         Self {
             task: task.clone(),
             table,
             files: Files::new(task),
+            sockets,
             wasi: wasi.build(),
             http: WasiHttpCtx::new(),
-            http_hooks: Http(task.clone()),
+            http_hooks: Http::new(task),
             limiter: Limiter::new(&task.limits),
         }
     }
@@ -49,7 +52,7 @@ pub(super) fn wasi_for(task: &Arc<Task>) -> WasiCtxBuilder {
     let program = task.spec.plugin.rsplit('/').next().unwrap_or_default();
     let mut wasi = WasiCtxBuilder::new();
     wasi.arg(program)
-        .args(&task.spec.args)
+        .args(task.args())
         .envs(&task.variables)
         .max_random_size(task.limits.amount(Limit::HostCall) as u64)
         .stdin(Input(task.streams.clone()))

@@ -16,7 +16,7 @@ use wasmtime_wasi::random::{WasiRandom, WasiRandomView};
 
 use super::bindings::ExecutorPre;
 use super::filter::FilterPre;
-use super::{Compiled, Guest, ModuleGuest, network};
+use super::{Compiled, Guest, ModuleGuest, sockets};
 use crate::plugin::Shape;
 use crate::{Error, Result};
 
@@ -35,7 +35,7 @@ const PACKAGES: [(&str, &str, AddToLinker); 8] = [
     ("wasi:clocks", WASI, add_clocks),
     ("wasi:random", WASI, add_random),
     ("wasi:filesystem", WASI, add_filesystem),
-    ("wasi:sockets", WASI, network::add_sockets),
+    ("wasi:sockets", WASI, sockets::add_to_linker),
     ("wasi:http", WASI, wasmtime_wasi_http::p2::add_only_http_to_linker_async),
 ];
 

@@ -7,7 +7,7 @@ use wasmtime::component::Resource;
 use wasmtime_wasi::async_trait;
 use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
 
-use super::bindings::bghost::plugin::task::{Host, Message};
+use super::bindings::bghost::plugin::task::{Host, HostTurn, Message};
 use super::bindings::bghost::plugin::types;
 use super::limits::{MAX_TEXT, check_result, cut};
 use super::{Guest, GuestError};
@@ -88,6 +88,26 @@ impl Host for Guest {
         Ok(check_result(text).map(set).map_err(Into::into))
     }
 
+    async fn set_usage(&mut self, name: String, amount: u64) -> Result<Result<(), GuestError>> {
+        Ok(self.task.host.table().set_usage(self.task.id, name, amount).map_err(Into::into))
+    }
+
+    async fn save_checkpoint(&mut self, entry: String) -> Result<Result<(), GuestError>> {
+        Ok(self.task.checkpoints.save(&self.task, &entry).map_err(Into::into))
+    }
+
+    async fn checkpoints(&mut self) -> Result<Result<Vec<String>, GuestError>> {
+        Ok(self.task.checkpoints.inherited(&self.task).map_err(Into::into))
+    }
+
+    async fn take_turn(&mut self) -> Result<Result<Resource<Turn>, GuestError>> {
+        let turn = self.task.plugin.as_ref().map(|plugin| plugin.turn.clone()).unwrap_or_default();
+        Ok(match unless_stopped(&self.task, turn.lock_owned()).await {
+            Ok(_held) => Ok(self.table.push(Turn { _held })?),
+            Err(error) => Err(error),
+        })
+    }
+
     async fn try_receive(&mut self) -> Result<Option<Message>> {
         Ok(self.task.control.lock().mailbox.pop_front().map(Into::into))
     }
@@ -110,6 +130,17 @@ impl Host for Guest {
     async fn subscribe_stop(&mut self) -> Result<Resource<DynPollable>> {
         self.task.control.lock().heeds_stop = true;
         self.pollable(Signal(self.task.clone(), |control| control.stop.is_some()))
+    }
+}
+
+#[allow(unreachable_pub, reason = "the generated bindings re-export it")]
+pub struct Turn {
+    _held: tokio::sync::OwnedMutexGuard<()>,
+}
+
+impl HostTurn for Guest {
+    async fn drop(&mut self, turn: Resource<Turn>) -> Result<()> {
+        Ok(self.table.delete(turn).map(drop)?)
     }
 }
 

@@ -14,7 +14,10 @@ use crate::host::Waiter;
 use crate::table::Table;
 use crate::task::{Ending, Task};
 use crate::watched::until;
-use crate::{Cause, Error, News, Notification, Record, Status, TaskId, TaskSpec};
+use crate::{
+    Agent, Cause, Error, Monitor, News, Notification, Record, Schedule, Stage, Status, TaskId,
+    TaskSpec,
+};
 
 /// The deny rules that a parent may add for one child.
 const MAX_DENY_RULES: usize = 256;
@@ -80,6 +83,38 @@ impl HostSpec for Guest {
         Ok(rule.parse().map(|rule| deny.push(rule)).map_err(|error| Error::Policy(error).into()))
     }
 
+    async fn set_persistent(&mut self, spec: Resource<TaskSpec>) -> Result<()> {
+        self.change(&spec, |spec| spec.persistent = true)
+    }
+
+    async fn set_monitor(&mut self, spec: Resource<TaskSpec>, wanted: wit::Monitor) -> Result<()> {
+        let filters =
+            wanted.match_.map(|pattern| Stage::Match(vec![pattern])).into_iter().collect();
+        let (until, fail_on) = (wanted.until, wanted.fail_on);
+        let monitor = Monitor { filters, until, fail_on, ..Monitor::default() };
+        self.change(&spec, |spec| spec.monitor = Some(monitor.into()))
+    }
+
+    async fn set_schedule(
+        &mut self,
+        spec: Resource<TaskSpec>,
+        wanted: wit::Schedule,
+    ) -> Result<()> {
+        let schedule =
+            Schedule { once: wanted.once, prompt: wanted.prompt, ..Schedule::cron(wanted.cron) };
+        self.change(&spec, |spec| spec.schedule = Some(schedule.into()))
+    }
+
+    async fn set_agent(
+        &mut self,
+        spec: Resource<TaskSpec>,
+        definition: String,
+        model: Option<String>,
+    ) -> Result<()> {
+        let agent = Agent { definition: Some(definition), model, ..Agent::default() };
+        self.change(&spec, |spec| spec.agent = Some(agent.into()))
+    }
+
     async fn drop(&mut self, spec: Resource<TaskSpec>) -> Result<()> {
         Ok(self.table.delete(spec).map(drop)?)
     }
@@ -120,6 +155,11 @@ impl Host for Guest {
     }
 
     async fn send(&mut self, id: String, text: String) -> Answer<()> {
+        if self.task.agent.as_ref().is_some_and(|agent| !agent.has_tool("SendMessage")) {
+            return Ok(Err(GuestError::Denied(
+                "SendMessage is not among the agent's tools".to_owned(),
+            )));
+        }
         let (me, parent) = (self.task.id, self.task.parent());
         let is_near = |id, above: &[TaskId]| {
             above.contains(&me)
@@ -239,8 +279,11 @@ impl From<&Notification> for wit::Notification {
             News::Event { lines, dropped, .. } => {
                 wit::News::Event(wit::Event { lines: lines.clone(), dropped: *dropped })
             }
-            // No plugin can start a schedule, so none owns one.
-            News::Fired { name, .. } => wit::News::Notice(format!("{name} fired")),
+            News::Fired { prompt, started, missed, .. } => wit::News::Fired(wit::Fired {
+                prompt: prompt.clone(),
+                started: started.map(|id| id.to_string()),
+                missed: *missed,
+            }),
             News::Notice { text, .. } => wit::News::Notice(text.clone()),
         };
         Self { task: notification.task.to_string(), news }

@@ -69,6 +69,22 @@ fn take(step: &str, word: &mut dyn FnMut() -> String) -> io::Result<()> {
         "realpath" => println!("{}", fs::canonicalize(word())?.display()),
         "connect" => _ = net::TcpStream::connect(word())?,
         "listen" => _ = net::TcpListener::bind(word())?,
+        "ask" => {
+            let mut server = net::TcpStream::connect(word())?;
+            server.write_all(b"GET / HTTP/1.1\r\n\r\n")?;
+            io::copy(&mut server, &mut io::stdout())?;
+        }
+        "serve" => {
+            let listener = net::TcpListener::bind("127.0.0.1:0")?;
+            println!("{}", listener.local_addr()?);
+            listener.accept()?.0.write_all(b"served")?;
+        }
+        "ping" => {
+            let (socket, mut answer) = (net::UdpSocket::bind("127.0.0.1:0")?, [0; 4]);
+            socket.send_to(b"ping", word())?;
+            socket.recv_from(&mut answer)?;
+            io::stdout().write_all(&answer)?;
+        }
 
         "panic" => give_up(),
         "recurse" => _ = recurse(0),

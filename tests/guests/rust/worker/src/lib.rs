@@ -2,9 +2,10 @@
 //! steps as one argument, split at the first of `,`, `;` and space that it holds.
 
 use std::io::{Read, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use bghost_sdk::http::Request;
 use bghost_sdk::{Child, Command, Error, Executor, News, Result, Spawn, Stdio, Task};
 
 #[derive(Default)]
@@ -90,6 +91,26 @@ impl Worker {
                 println!("{:?}", process.wait()?);
             }
 
+            "fetch" => {
+                let mut response = Request::get(&word()).send()?;
+                println!("{} {}", response.status(), response.header("echo").unwrap_or_default());
+                std::io::copy(&mut response, &mut std::io::stdout())?;
+            }
+            "fetches" => {
+                let (url, count, start) = (word(), word().parse()?, Instant::now());
+                (0..count)
+                    .try_for_each(|_| Request::get(&url).send()?.success()?.text().map(drop))?;
+                println!("{}", (start.elapsed() / count).as_secs_f64());
+            }
+            "upload" => {
+                let (request, size) = (Request::new("PUT", &word()), word().parse()?);
+                print!("{}", request.stream(std::io::repeat(b'u').take(size)).send()?.text()?);
+            }
+            "usage" => task.set_usage(&word(), word().parse()?)?,
+            "save" => task.save_checkpoint(&word())?,
+            "saved" => println!("{:?}", task.checkpoints()?),
+
+            "hire" => self.start(Spawn::agent("explore", None, &word()))?,
             "with" => self.settings.push((word(), word())),
             "spawn" => self.start(Spawn::this_plugin(steps(&word())))?,
             "spawn-file" => self.start(Spawn::plugin(&word(), steps(&word())))?,
@@ -118,6 +139,7 @@ impl Worker {
                         }
                         News::Event(event) => println!("event {}", event.lines.join(" ")),
                         News::Notice(text) => println!("notice {text}"),
+                        News::Fired(fired) => println!("fired {:?}", fired.prompt),
                     }
                 }
             }
@@ -130,6 +152,7 @@ impl Worker {
         for (setting, value) in self.settings.drain(..) {
             spawn = match &*setting {
                 "name" => spawn.name(&value),
+                "persistent" => spawn.persistent(),
                 "lock" => spawn.lock(&value),
                 "timeout" => spawn.timeout(Duration::from_millis(value.parse()?)),
                 _ => spawn.deny(&value)?,
