@@ -13,15 +13,6 @@ import { poll } from "./wait.js";
 /** @import { Pollable } from "./wait.js" */
 /** @typedef {{ sender?: string, text: string }} Message Without a sender, it is from the user. */
 
-// jco 1.42 defines no class for a resource without methods, though its bindings use one. This adds
-// it in their own global scope.
-host.takeTurn.constructor(`globalThis.import_task_0_1_0$Turn ??= class {
-  [symbolDispose]() {
-    finalizationRegistry_import$task_0_1_0$turn.unregister(this);
-    $resource_import$task_0_1_0$drop$turn(this[symbolRscHandle]);
-  }
-}`)();
-
 /** The task that the plugin runs as. A call that blocks also holds up timers and `fetch`. */
 export class Task {
   /** @type {Reader | undefined} */
@@ -152,7 +143,7 @@ export class Task {
    * @param {() => T | Promise<T>} act
    */
   async turn(act) {
-    const turn = call(host.takeTurn);
+    const turn = call(host.Turn.take);
     try {
       return await act();
     } finally {

@@ -50,6 +50,11 @@ impl Events {
         self.lines.push('\n');
     }
 
+    /// What has been passed on, for a unit test.
+    pub fn emitted(&self) -> Vec<String> {
+        self.lines.split_terminator('\n').map(|event| event.replace('\r', "\n")).collect()
+    }
+
     /// Ends the monitor with success.
     pub fn succeed(&mut self) {
         self.verdict.get_or_insert(Verdict::Success);

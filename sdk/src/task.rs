@@ -90,7 +90,7 @@ impl Task {
 
     /// Waits until no other task of this plugin holds a [`Turn`]. Dropping it lets the next go on.
     pub fn take_turn(&self) -> Result<Turn> {
-        task::take_turn().map_err(Error::from_host)
+        Turn::take().map_err(Error::from_host)
     }
 
     /// Waits for a message.

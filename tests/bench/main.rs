@@ -12,6 +12,7 @@ mod run;
 #[allow(dead_code, reason = "the tests use the rest")]
 mod server;
 mod tasks;
+mod ways_in;
 
 use std::env;
 
@@ -34,6 +35,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("latency", monitors::latency),
     ("http", network::http),
     ("agents", network::agents),
+    ("ways", ways_in::commands),
+    ("installed", ways_in::installed),
 ];
 
 fn main() {

@@ -126,3 +126,73 @@ async fn the_oldest_tasks_are_pruned_once_they_are_heard_of() {
         b"unread"
     );
 }
+
+#[tokio::test]
+async fn a_native_executor_is_a_task_like_any_other() {
+    let manifest = |name: &str| {
+        bghost::policy::Manifest::parse(
+            "test",
+            &format!("name = '{name}'\nversion = '1'\ncapabilities.Read = 'to look'"),
+        )
+        .unwrap()
+    };
+    let native = async |task: bghost::TaskContext| {
+        task.permit(&task.args()[0]).await?;
+        task.emit("ready").await?;
+        Ok(task.receive().await)
+    };
+    assert!(Host::builder().executor(manifest("shell"), native).build().is_err());
+    let policy = Policy::parse("test", "permissions.allow = ['Read(./open)', 'Env']").unwrap();
+    let host = Host::builder().policy(policy).executor(manifest("native"), native).build().unwrap();
+    let start = async |request: &str| {
+        host.start(TaskSpec::plugin("native").args([request]).background()).await.unwrap()
+    };
+    for request in ["Read(./closed)", "Env(HOME)"] {
+        let record = host.wait(start(request).await).await.unwrap();
+        assert_eq!(
+            (record.cause, &*record.denials[0].request),
+            (Some(bghost::Cause::Denied), request)
+        );
+    }
+    let (answering, waiting) = (start("Read(./open)").await, start("Read(./open)").await);
+    assert!(matches!(host.notifications().next().await.unwrap().news, bghost::News::Event { .. }));
+    host.send(answering, "over").unwrap();
+    assert_eq!(host.wait(answering).await.unwrap().result.as_deref(), Some("over"));
+    assert_eq!(host.stop(waiting).await.unwrap().status, bghost::Status::Stopped);
+}
+
+#[tokio::test]
+async fn a_plugin_can_import_an_embedders_interface_from_that_host_alone() {
+    let world = World::new();
+    world.wat("plugin.wasm", r#"(component
+        (import "my:editor/clock" (instance $clock (export "ring" (func))))
+        (core func $ring (canon lower (func $clock "ring")))
+        (core module $code (import "" "ring" (func $ring)) (func (export "run") (result i32) (call $ring) (i32.const 0)))
+        (core instance $code (instantiate $code (with "" (instance (export "ring" (func $ring))))))
+        (func $run (result (result)) (canon lift (core func $code "run")))
+        (instance $run (export "run" (func $run)))
+        (export "wasi:cli/run@0.2.0" (instance $run)))"#);
+    let builder = || {
+        Host::builder()
+            .policy(Policy::parse("test", "permissions.allow = ['Plugin']").unwrap())
+            .workspace(world.path(""))
+    };
+    let extended = builder().interface("my:editor", |linker| {
+        let ring = |store: bghost::wasmtime::StoreContextMut<'_, bghost::Guest>, ()| {
+            Ok(store.data().task().set_partial_result("rung".into())?)
+        };
+        linker.instance("my:editor/clock")?.func_wrap("ring", ring)
+    });
+    let (extended, plain, spec) =
+        (extended.build().unwrap(), builder().build().unwrap(), TaskSpec::plugin("plugin.wasm"));
+    let id = extended.start(spec.clone()).await.unwrap();
+    assert_eq!(extended.wait(id).await.unwrap().result.as_deref(), Some("rung"));
+    assert!(
+        plain
+            .start(spec)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("my:editor/clock, which bghost does not have")
+    );
+}

@@ -1,9 +1,11 @@
 //! The project's chores. Each installs the tools that it needs under `target/tools`.
 
+mod clients;
 mod guests;
 mod install;
 mod lint;
 mod plugins;
+mod reference;
 mod tools;
 mod unprivileged;
 
@@ -18,10 +20,12 @@ cargo xtask CHORE
 
   test [ARG…]    build the test guests and run every test; arguments go to `cargo test`
   unprivileged   run just the second pass: no root, and a seccomp filter like Docker's
+  clients        run just the tests of the editors' clients and of MCP
   lint           run the formatters' checks and the linters
   bench [NAME…]  time bghost beside its peers, installing them first
   plugins        rebuild the committed .wasm files in plugins/
-  guests         build the test guests into target/guests
+  guests         build the test guests, and install the programs that tests use
+  reference      rewrite the WIT reference, the JSON Schema and its TypeScript types
   install        check that `cargo install` works from git and from packages";
 
 fn main() -> Result<()> {
@@ -32,9 +36,15 @@ fn main() -> Result<()> {
     match chore.as_str() {
         "test" => {
             guests::build(sh)?;
+            tools::companions(sh)?;
             cmd!(sh, "cargo test --locked {rest...}").run()?;
             if rest.is_empty() {
                 cmd!(sh, "cargo test --locked -p bghost-sdk -p agent -p xtask").run()?;
+                for example in ["background", "extend"] {
+                    // `cargo test` has built them.
+                    cmd!(sh, "target/debug/examples/{example}").run()?;
+                }
+                clients::test(sh)?;
                 unprivileged::test(sh, &[])?;
             }
         }
@@ -44,9 +54,11 @@ fn main() -> Result<()> {
             cmd!(sh, "cargo bench --locked -p bghost-cli --bench speed -- {rest...}").run()?;
         }
         "unprivileged" => unprivileged::test(sh, rest)?,
+        "clients" => clients::test(sh)?,
         "lint" => lint::run(sh)?,
         "plugins" => plugins::build(sh)?,
-        "guests" => guests::build(sh)?,
+        "guests" => guests::build(sh).and_then(|()| tools::companions(sh))?,
+        "reference" => reference::write(sh)?,
         "install" => install::check(sh)?,
         _ => bail!("{HELP}"),
     }

@@ -53,11 +53,36 @@ pub(crate) fn go(sh: &Shell) -> Result<PathBuf> {
     }
 }
 
-fn conda(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
+/// The folder with Neovim, and with Lua's checkers.
+pub(crate) fn lua(sh: &Shell) -> Result<PathBuf> {
+    conda(sh, "lua", "nvim=0.12.2 stylua=2.5.2 selene=0.29.0 lua-language-server=3.17.1")
+}
+
+pub(crate) fn conda(sh: &Shell, name: &str, packages: &str) -> Result<PathBuf> {
     let create = |folder: &PathBuf| {
-        Ok(cmd!(sh, "micromamba create -q -y -p {folder} -c conda-forge {package}").run()?)
+        Ok(cmd!(sh, "micromamba create -q -y -p {folder} -c conda-forge")
+            .args(packages.split(' '))
+            .run()?)
     };
-    Ok(install(sh, name, package, create)?.join("bin"))
+    Ok(install(sh, name, packages, create)?.join("bin"))
+}
+
+/// Unpacks a Debian package that needs no others.
+fn debian(sh: &Shell, package: &str) -> Result<PathBuf> {
+    install(sh, package, "Debian's", |folder| {
+        let _inside = sh.push_dir(sh.create_dir(folder)?);
+        let download = || cmd!(sh, "apt-get -q download {package}").run();
+        // A new machine has no lists of packages.
+        download().or_else(|_| cmd!(sh, "apt-get -q update").run().and_then(|()| download()))?;
+        Ok(cmd!(sh, "sh -c 'dpkg -x *.deb .'").run()?)
+    })
+}
+
+/// The other programs that the tests run bghost with.
+pub(crate) fn companions(sh: &Shell) -> Result<()> {
+    debian(sh, "docker-registry")?;
+    conda(sh, "tmux", "tmux")?;
+    python(sh).and(node(sh)).map(drop)
 }
 
 pub(crate) fn rust_target(sh: &Shell, target: &str) -> Result<()> {
@@ -74,10 +99,6 @@ pub(crate) fn peers(sh: &Shell) -> Result<()> {
     conda(sh, "jq", "jq")?;
     conda(sh, "rg", "ripgrep")?;
     conda(sh, "pueue", "pueue=4")?;
-    install(sh, "task-spooler", "Debian's", |folder| {
-        let _inside = sh.push_dir(sh.create_dir(folder)?);
-        Ok(cmd!(sh, "sh -c 'apt-get download task-spooler && dpkg -x task-spooler*.deb .'")
-            .run()?)
-    })?;
+    debian(sh, "task-spooler")?;
     python(sh).map(drop)
 }

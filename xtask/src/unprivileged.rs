@@ -35,6 +35,9 @@ pub(crate) fn test(sh: &Shell, arguments: &[String]) -> Result<()> {
         ("target/debug/bghost", "bghost"),
         ("target/guests", "target/guests"),
         ("plugins", "plugins"),
+        ("docs", "docs"),
+        ("README.md", "README.md"),
+        ("tests/formats", "tests/formats"),
         (&format!("{toolchain}/bin"), "rust/bin"),
         (&format!("{toolchain}/lib"), "rust/lib"),
     ] {
@@ -45,7 +48,13 @@ pub(crate) fn test(sh: &Shell, arguments: &[String]) -> Result<()> {
     cmd!(sh, "chmod -R a+rX {copy}").quiet().run()?;
 
     let mut tests = Command::new(copy.join("blackbox"));
-    tests.args(arguments).current_dir(copy).env_clear().env("BGHOST_TEST_COPY", copy);
+    // Those need tools that lie in the checkout, and no part of them is about privilege.
+    tests
+        .args(["--skip", "ecosystem::"])
+        .args(arguments)
+        .current_dir(copy)
+        .env_clear()
+        .env("BGHOST_TEST_COPY", copy);
     tests.env("PATH", format!("{}/rust/bin:{}", copy.display(), sh.var("PATH")?));
     if rustix::process::geteuid().is_root() {
         tests.uid(NOBODY).gid(NOBODY);

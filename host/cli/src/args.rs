@@ -3,6 +3,7 @@
 mod agent;
 mod cron;
 mod monitor;
+mod plugin;
 mod start;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use self::agent::{AgentArgs, ModelArgs};
 pub(crate) use self::cron::CronArgs;
 pub(crate) use self::monitor::MonitorArgs;
+pub(crate) use self::plugin::{AddArgs, Language, PluginCommand};
 pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
 
 /// Runs background work as sandboxed WebAssembly plugins
@@ -161,15 +163,69 @@ Examples:
     /// Print and acknowledge the notifications that are queued
     #[command(after_help = "Example:\n  bghost events --wait --json")]
     Events(EventsArgs),
+    /// Watch and steer the session's tasks in a live panel
+    #[command(after_help = "Example:\n  bghost top")]
+    Top,
     /// Manage the host behind background tasks
     #[command(subcommand, after_help = "Example:\n  bghost session start --jobs 8")]
     Session(SessionCommand),
+    /// Run a file of tasks to the end, for CI
+    #[command(after_help = "\
+The file can only narrow these rules, so its scripts need one. A denial fails its task.
+
+Example:
+  bghost batch --allow Bash --junit report.xml ci.toml")]
+    Batch(BatchArgs),
+    /// Speak JSON-RPC on stdio, for an editor or a harness
+    #[command(after_help = "\
+The client can only narrow these rules. Closing stdin ends every task.
+
+Example:
+  bghost serve --allow 'Bash(cargo *)'")]
+    Serve {
+        /// Only print the protocol's JSON Schema
+        #[arg(long)]
+        schema: bool,
+        #[command(flatten)]
+        rules: RuleArgs,
+    },
+    /// Speak MCP on stdio, for a coding agent
+    #[command(after_help = "\
+The client can only narrow these rules. What they leave open is asked, if the client can ask.
+
+Example:
+  claude mcp add bghost -- bghost mcp --allow 'Bash(cargo *)'")]
+    Mcp {
+        /// Push notifications, for a client that has this server as a channel
+        #[arg(long)]
+        channel: bool,
+        #[command(flatten)]
+        rules: RuleArgs,
+    },
+    /// Write, install and publish plugins
+    #[command(
+        subcommand,
+        after_help = "Example:\n  bghost plugin new hello && cd hello && bghost plugin test"
+    )]
+    Plugin(PluginCommand),
     /// Explain, show or trust the rules
     #[command(subcommand, after_help = "Example:\n  bghost policy check 'Read(./.env)'")]
     Policy(PolicyCommand),
     /// Show what this machine can enforce
     #[command(after_help = "Example:\n  bghost doctor --json")]
     Doctor,
+    /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  source <(bghost completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages to a folder
+    #[command(after_help = "Example:\n  bghost man ~/.local/share/man/man1")]
+    Man {
+        /// The folder
+        dir: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -180,6 +236,23 @@ pub(crate) struct Selection {
     /// Every task that this applies to
     #[arg(long)]
     pub(crate) all: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct BatchArgs {
+    /// The file, in TOML
+    pub(crate) file: PathBuf,
+    /// The tasks that run at once [default: CPUs - 2, from 4 to 16]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) jobs: Option<u32>,
+    /// Write a report in JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Write every start, decision and end, as lines of JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) audit: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) rules: RuleArgs,
 }
 
 #[derive(Args)]

@@ -2,15 +2,18 @@
 
 mod doctor;
 mod events;
+mod help;
 mod policy;
+mod serve;
 mod session;
 mod start;
 mod tasks;
 
+pub(crate) use self::start::variables;
 use crate::args::{Cli, Command};
 use crate::context::Context;
 use crate::failure::Result;
-use crate::foreground;
+use crate::{batch, foreground, mcp, plugin, rpc, show, top};
 
 pub(crate) async fn run(cli: Cli) -> Result<u8> {
     let context = &Context::new(cli.global)?;
@@ -20,6 +23,16 @@ pub(crate) async fn run(cli: Cli) -> Result<u8> {
         Command::Monitor(args) => start::run(context, args.into_spec(context)?).await,
         Command::Agent(args) => start::run(context, args.into_spec(context)?).await,
         Command::Cron(args) => start::cron(context, args).await,
+        Command::Serve { schema: true, .. } => {
+            show::report(false, &(), || format!("{:#}", rpc::schema())).map(|()| 0)
+        }
+        Command::Serve { rules, .. } => serve::run(context, rules).await,
+        Command::Mcp { channel, rules } => mcp::run(context, rules, channel).await,
+        Command::Batch(args) => batch::run(context, args).await,
+        Command::Top => top::run(context).await,
+        Command::Plugin(command) => plugin::run(context, command).await,
+        Command::Completions { shell } => help::completions(shell),
+        Command::Man { dir } => help::man(&dir),
         Command::Doctor => doctor::run(context).await,
         Command::Respawn { which, start, model } => {
             let mut changes = start.into_spec(context)?;

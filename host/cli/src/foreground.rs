@@ -14,6 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub(crate) use self::attach::attach;
 pub(crate) use self::here::run_here;
 pub(crate) use self::in_session::run_in_session;
+pub(crate) use self::stdio::Screen;
 pub(crate) use self::terminal::Terminal;
 use crate::failure::{Failure, Result, STOPPED};
 

@@ -1,13 +1,18 @@
 //! The `bghost` command. It translates, and holds no rules of its own.
 
 mod args;
+mod batch;
 mod commands;
 mod context;
 mod failure;
 mod foreground;
+mod hosting;
+mod mcp;
+mod plugin;
 mod rpc;
 mod session;
 mod show;
+mod top;
 
 use std::{env, io, process};
 

@@ -1,31 +1,38 @@
 //! JSON-RPC 2.0, one message a line: the shapes that the session and its clients share.
 
 mod connection;
+mod framing;
 mod methods;
 mod outbox;
+mod schema;
 
 use std::collections::BTreeMap;
-use std::{fmt, io};
+use std::fmt;
+use std::time::Duration;
 
 use base64::prelude::*;
-use bghost::{Error, Stream, TaskId, Terminals};
+use bghost::{Error, Record, Stream, TaskId, Terminals};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-pub(crate) use self::connection::{Service, serve};
+pub(crate) use self::connection::{Peer, Service, serve};
+pub(crate) use self::framing::{MAX_MESSAGE, TooLong, parse, read_line};
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::schema::schema;
 use crate::failure::{self, Failure};
 
 /// Rises when a change to the messages would confuse an older client.
 pub(crate) const PROTOCOL: u32 = 1;
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// How long a client has to read its last answers.
+pub(crate) const FAREWELL: Duration = Duration::from_secs(1);
 /// The most notifications that one `queue/read` returns.
 pub(crate) const QUEUE_PAGE: usize = 500;
 
 /// A request, a notification or a response, as it arrives.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Message {
-    pub(crate) jsonrpc: Option<String>,
     pub(crate) id: Option<Value>,
     pub(crate) method: Option<String>,
     #[serde(default)]
@@ -59,26 +66,8 @@ impl<T: Serialize> Outgoing<'_, T> {
     }
 }
 
-/// The next line. `Ok(None)` at the end of the stream; `Some(Err(TooLong))` for a line of more than
-/// `most` bytes, which is skipped without being kept.
-pub(crate) async fn read_line(
-    reader: &mut (impl AsyncBufRead + Unpin),
-    most: u64,
-) -> io::Result<Option<Result<Vec<u8>, TooLong>>> {
-    let (mut line, mut whole) = (Vec::new(), true);
-    while (&mut *reader).take(most).read_until(b'\n', &mut line).await? as u64 == most
-        && !line.ends_with(b"\n")
-    {
-        line.clear();
-        whole = false;
-    }
-    Ok(if whole { (!line.is_empty()).then_some(Ok(line)) } else { Some(Err(TooLong)) })
-}
-
-pub(crate) struct TooLong;
-
 /// The error in a response.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Fault {
     code: i32,
     message: String,
@@ -134,8 +123,9 @@ impl From<Fault> for Failure {
 }
 
 /// Bytes, as Base64.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Base64(pub(crate) Vec<u8>);
 
 impl TryFrom<String> for Base64 {
@@ -153,7 +143,7 @@ impl Serialize for Base64 {
 }
 
 /// The `caller` of `task/start` and `task/respawn`: what is about the caller and not the task.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CallerParams {
     /// What `Env` rules choose from.
@@ -165,7 +155,7 @@ pub(crate) struct CallerParams {
 }
 
 /// The params of `task/data`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Data {
     pub(crate) id: TaskId,
     pub(crate) stream: Stream,
@@ -173,7 +163,7 @@ pub(crate) struct Data {
 }
 
 /// The result of `task/output`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Page {
     pub(crate) data: Base64,
     /// The same bytes, for clients that want only text.
@@ -188,7 +178,7 @@ pub(crate) struct Page {
 }
 
 /// The result of `initialize`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Hello {
     pub(crate) version: String,
     pub(crate) protocol: u32,
@@ -197,11 +187,20 @@ pub(crate) struct Hello {
 }
 
 /// The result of `session/status`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SessionStatus {
     pub(crate) pid: u32,
     pub(crate) version: String,
     pub(crate) jobs: usize,
     pub(crate) unfinished: usize,
     pub(crate) unread: usize,
+}
+
+/// The params of `task/changed`.
+#[derive(Serialize, JsonSchema)]
+struct Changed<'a> {
+    #[serde(flatten)]
+    record: &'a Record,
+    /// The ID of this client's request that started the task.
+    request: Option<&'a Value>,
 }

@@ -2,6 +2,7 @@
 //! [`lines`] on its way to a terminal, so it cannot move the cursor or pose as bghost.
 
 mod events;
+mod plugins;
 mod policy;
 mod progress;
 mod tasks;
@@ -12,10 +13,14 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-pub(crate) use self::events::{journal_entry, notification, xml};
+pub(crate) use self::events::{escape_xml, journal_entry, notification, xml};
+pub(crate) use self::plugins::{plugin_details, plugin_json, plugin_table, plugin_usage, requests};
 pub(crate) use self::policy::{policy_json, policy_toml};
-pub(crate) use self::progress::compiling;
-pub(crate) use self::tasks::{denials, details, ended, foreground_end, outcome, started, table};
+pub(crate) use self::progress::{compiling, transfer};
+pub(crate) use self::tasks::{
+    cause, denials, detail, details, duration, ended, explain, fit, foreground_end, outcome,
+    started, status_color, table,
+};
 use crate::failure::Result;
 
 /// `text` with its control characters, and those that reorder text, written out.
@@ -41,6 +46,14 @@ pub(crate) fn lines(text: &str) -> String {
     let mut lines = text.lines().map(line);
     let first = lines.next().unwrap_or_default();
     lines.fold(first, |all, line| all + if line.starts_with("  ") { "\n" } else { "\n  " } + &line)
+}
+
+/// A line of a task's output without its colours and cursor movements, as [`line`] gives it. Of a
+/// line that a progress bar rewrites, the last state stands.
+pub(crate) fn output_line(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let last = text.trim_end_matches(['\r', '\n']).rsplit('\r').next().unwrap_or_default();
+    line(&anstream::adapter::strip_str(last).to_string().replace('\t', "    "))
 }
 
 fn say(label: &str, color: AnsiColor, text: &str) {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Effect, Mode, Places, Request, Sourced, shell_quote};
@@ -39,6 +40,8 @@ pub enum Why {
     Installed,
     /// The agent needs it to reach its model.
     Provider,
+    /// A service that the task was started to use listens there.
+    Service,
     /// The user typed the script.
     Typed,
     /// It is in the workspace, which the shell may change and an agent may read unless a rule says otherwise.
@@ -68,7 +71,7 @@ pub enum Why {
 }
 
 /// A request that failed, as it stands in a task's record.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {
     /// The request, written as a rule.
     pub request: String,
@@ -134,6 +137,7 @@ impl fmt::Display for Why {
                 f.write_str("agents, and built-in and installed plugins, need no rule")
             }
             Why::Provider => f.write_str("the agent's model is there"),
+            Why::Service => f.write_str("a service that it needs listens there"),
             Why::Secret => f.write_str("it holds a secret, which stays in the host"),
             Why::Tools(list) => write!(f, "no tool in {list} may do that"),
             Why::Typed => f.write_str("you typed it"),

@@ -13,17 +13,19 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    /// A mistake with no place yet.
+    pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), place: None, help: None }
     }
 
-    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+    /// Adds a way to mend it.
+    pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
     }
 
     /// Suggests the nearest of `known`, or lists them all when none is near.
-    pub(crate) fn suggest<S: AsRef<str>>(self, typed: &str, known: &[S]) -> Self {
+    pub fn suggest<S: AsRef<str>>(self, typed: &str, known: &[S]) -> Self {
         let known = known.iter().map(AsRef::as_ref);
         match crate::closest(typed, known.clone()) {
             Some(near) => self.help(format!("did you mean `{near}`?")),
@@ -46,14 +48,15 @@ impl fmt::Display for Error {
 }
 
 /// The text of a file, for turning byte offsets into lines.
-pub(crate) struct Source<'a> {
+pub struct Source<'a> {
     pub(crate) name: &'a str,
     pub(crate) text: &'a str,
     newlines: Vec<usize>,
 }
 
 impl<'a> Source<'a> {
-    pub(crate) fn new(name: &'a str, text: &'a str) -> Self {
+    /// `name` stands for the file in errors.
+    pub fn new(name: &'a str, text: &'a str) -> Self {
         Self { name, text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() }
     }
 
@@ -62,7 +65,8 @@ impl<'a> Source<'a> {
         self.newlines.partition_point(|&newline| newline < offset) + 1
     }
 
-    pub(crate) fn locate(&self, span: Range<usize>, mut error: Error) -> Error {
+    /// Gives `error` the place where `span` begins.
+    pub fn locate(&self, span: Range<usize>, mut error: Error) -> Error {
         let line = self.line(span.start);
         let text = self.text.lines().nth(line - 1).unwrap_or_default();
         let text = text.trim().chars().take(160).collect();
@@ -71,7 +75,7 @@ impl<'a> Source<'a> {
     }
 
     /// Parses the text as TOML.
-    pub(crate) fn toml<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
+    pub fn toml<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
         toml::from_str(self.text)
             .map_err(|error| self.locate(error.span().unwrap_or(0..0), reword(error.message())))
     }

@@ -121,10 +121,10 @@ impl Grant {
         self.decide_with(request, by_default)
     }
 
-    /// Answers a request that an agent needs in order to reach its model. Like a typed command, it
-    /// needs a rule only under a locked policy.
-    pub fn decide_for_model(&self, request: &Request) -> Decision {
-        self.decide_with(request, Some(Why::Provider))
+    /// Answers a request that needs no rule, for the reason `why`. Like a typed command, the way to
+    /// an agent's model does need one under a locked policy.
+    pub fn decide_implied(&self, request: &Request, why: Why) -> Decision {
+        self.decide_with(request, Some(why))
     }
 
     /// The ports that `Net` rules name.

@@ -28,7 +28,7 @@ mod text;
 pub mod units;
 
 pub use decision::{Decision, Denial, Verdict, Why};
-pub use error::Error;
+pub use error::{Error, Source};
 pub use grant::{Grant, PathRule};
 pub use layer::{Effect, Layer, Origin, Sourced};
 pub use limits::{Limit, LimitSettings, Limits};

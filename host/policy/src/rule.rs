@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::net::{NetPattern, parse_port};
@@ -12,7 +13,7 @@ use crate::text::{is_name, wildcard};
 use crate::{Effect, Error, Request};
 
 /// A set of requests, such as `Read(./src)` or `Net(*.example.com:443)`.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rule(Arc<Parsed>);
 
@@ -81,6 +82,11 @@ impl Rule {
     /// Its text.
     pub fn as_str(&self) -> &str {
         &self.0.text
+    }
+
+    /// Whether it names a kind and leaves the extent open, as `Read` does.
+    pub fn is_bare(&self) -> bool {
+        !self.0.text.contains('(')
     }
 
     pub(crate) fn path(&self) -> Option<&PathPattern> {
@@ -247,6 +253,12 @@ impl PartialEq for Rule {
 }
 
 impl Eq for Rule {}
+
+impl std::hash::Hash for Rule {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.text.hash(state);
+    }
+}
 
 impl TryFrom<String> for Rule {
     type Error = Error;

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,7 +22,7 @@ use self::tools::Toolbox;
 use crate::gate::Gate;
 use crate::host::Shared;
 use crate::plugin::{AGENT, Plugin};
-use crate::policy::{Effect, Grant, Kind, Layer, Request, Verdict};
+use crate::policy::{Effect, Grant, Kind, Layer, Request, Verdict, Why};
 use crate::task::Task;
 use crate::{Error, Result, TaskSpec, config, process};
 
@@ -31,7 +32,7 @@ const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh",
 const NOTES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
 /// The settings of a run of the built-in agent. Each overrides or narrows its definition.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Agent {
@@ -207,7 +208,7 @@ impl Assignment {
         for request in provider.requests().iter().filter(|_| self.superior.is_none()) {
             match self.is_hired {
                 true => gate.permit(request).await?,
-                false => gate.permit_for_model(request).await?,
+                false => gate.permit_implied(request, Why::Provider).await?,
             }
         }
         if let Some(script) = &settings.goal {

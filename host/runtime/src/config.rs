@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, OFlags};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::home::{self, Home};
@@ -23,7 +24,7 @@ pub fn workspace_of(folder: &Path) -> &Path {
 }
 
 /// A policy file that the caller names.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum PolicyFile {
     /// A file, read each time that a task starts.

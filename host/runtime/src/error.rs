@@ -62,3 +62,6 @@ impl From<policy::Denial> for Error {
         Self::Denied(Box::new(denial))
     }
 }
+
+/// Any error that a native executor fails with.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

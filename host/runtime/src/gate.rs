@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Answers;
@@ -26,7 +27,7 @@ pub trait Asker: Send + Sync + 'static {
 }
 
 /// A request that no rule settles.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Question {
     /// The task that asks.
     pub task: TaskId,
@@ -39,7 +40,7 @@ pub struct Question {
 }
 
 /// The answer to a [`Question`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     /// Yes, for this task.
@@ -122,9 +123,9 @@ impl Gate {
         self.permit_noting(request, None).await
     }
 
-    /// Permits what an agent needs in order to reach its model.
-    pub(crate) async fn permit_for_model(&self, request: &Request) -> Result<(), Denial> {
-        match self.grant.decide_for_model(request) {
+    /// Permits a request that needs no rule, for the reason `why`.
+    pub(crate) async fn permit_implied(&self, request: &Request, why: Why) -> Result<(), Denial> {
+        match self.grant.decide_implied(request, why) {
             Decision { verdict: Verdict::Allow, why } => self.record(request, &why, None),
             _ => self.permit(request).await?,
         }
@@ -160,7 +161,7 @@ impl Gate {
         }
     }
 
-    /// Whether `request` would go ahead without a question. It records nothing, so it may shape
+    /// Whether `request` would go ahead without a question. It records nothing, so it may kind
     /// what a guest is shown, but never let an effect through.
     pub(crate) fn would_allow(&self, request: &Request) -> bool {
         self.decide(request).verdict == Verdict::Allow

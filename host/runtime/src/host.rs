@@ -5,6 +5,7 @@ mod children;
 mod doctor;
 mod launch;
 mod notifications;
+mod plugins;
 mod start;
 mod variables;
 mod wait;
@@ -18,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
 pub use self::builder::HostBuilder;
-use self::builder::OutputFolder;
+use self::builder::{OutputFolder, Overrides};
 pub use self::notifications::Notifications;
 pub use self::start::Caller;
 pub use self::wait::Started;
@@ -46,6 +47,7 @@ pub(crate) struct Shared {
     pub(crate) keeps_journal: bool,
     runtime: Handle,
     policy: Policy,
+    overrides: Overrides,
     pub(crate) home: Option<Home>,
     workspace: PathBuf,
     /// What `~` means.

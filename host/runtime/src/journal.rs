@@ -124,6 +124,10 @@ impl Journal {
         written.map_err(Error::io("write", &self.path))
     }
 
+    pub(crate) fn never_rotate(&mut self) {
+        self.rotate_at = u64::MAX;
+    }
+
     pub(crate) fn is_due_for_rotation(&self) -> bool {
         self.size > self.rotate_at
     }

@@ -40,11 +40,13 @@ mod wasm;
 mod watched;
 
 pub use bghost_policy as policy;
-pub use bghost_sandbox::{Level, Protection, hide_arguments};
+pub use bghost_sandbox::{Level, Protection, Snapshot, hide_arguments};
+/// The version that [`HostBuilder::interface`] takes.
+pub use wasmtime;
 
 pub use agent::Agent;
 pub use config::{PolicyFile, workspace_of};
-pub use error::{Error, Result};
+pub use error::{BoxError, Error, Result};
 pub use gate::{Answer, Asker, Question};
 pub use home::Home;
 pub use host::{Caller, Host, HostBuilder, Notifications, Started, Summary};
@@ -52,7 +54,8 @@ pub use journal::JOURNAL_FILE;
 pub use monitor::{Monitor, Stage};
 pub use notification::{News, Notification};
 pub use output::OutputReader;
-pub use plugin::Compiling;
+pub use plugin::{Compiling, Installed, PluginInfo, PluginKind};
 pub use schedule::Schedule;
 pub use streams::{Console, Stream, Terminals};
-pub use task::{Cause, Kind, Preopen, Progress, Record, Status, TaskId, TaskSpec};
+pub use task::{Cause, Kind, Preopen, Progress, Record, Status, TaskContext, TaskId, TaskSpec};
+pub use wasm::Guest;

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 pub(crate) use self::client::Client;
 pub(crate) use self::secrets::Credential;
 pub(crate) use self::tls::Tls;
-use crate::policy::{Denial, Endpoint, NetHost, Request};
+use crate::policy::{Denial, Endpoint, NetHost, Request, Why};
 use crate::task::Task;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -78,7 +78,14 @@ impl<'a> Route<'a> {
     /// Asks the gate about the name.
     pub(crate) async fn permit(task: &'a Task, endpoint: &'a Endpoint) -> Result<Self, DialError> {
         let request = Request::Net(endpoint.clone());
-        task.gate.permit(&request).await.map_err(DialError::Denied)?;
+        let is_service = !task.services.is_empty()
+            && is_this_machine(&endpoint.host)
+            && task.host.natives.is_served_by(endpoint.port.unwrap_or_default(), &task.services);
+        let permitted = match is_service {
+            true => task.gate.permit_implied(&request, Why::Service).await,
+            false => task.gate.permit(&request).await,
+        };
+        permitted.map_err(DialError::Denied)?;
         let why = task.gate.decide(&request).why;
         let by_wildcard = why.rule().is_some_and(|found| found.rule.is_net_wildcard());
         Ok(Self { task, endpoint, by_wildcard })
@@ -165,6 +172,11 @@ impl<'a> Route<'a> {
 pub(crate) fn credentials_line(proxy: &Intercept) -> String {
     let value = proxy.basic_auth().and_then(|value| value.to_str().ok());
     value.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default()
+}
+
+/// Whether it is `localhost`, or one of the two addresses that this stands for.
+pub(crate) fn is_this_machine(host: &NetHost) -> bool {
+    ["localhost", "127.0.0.1", "::1"].into_iter().any(|name| *host == NetHost::new(name))
 }
 
 fn is_local(host: &NetHost) -> bool {

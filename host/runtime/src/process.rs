@@ -8,6 +8,7 @@ mod pipes;
 mod proxy;
 
 use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
@@ -47,6 +48,17 @@ impl Natives {
 
     pub(crate) fn support(&self) -> &Support {
         self.support.get_or_init(|| Support::probe(self.most_abi))
+    }
+
+    /// Whether something listens on this loopback port, and only commands of `tasks` do.
+    pub(crate) fn is_served_by(&self, port: u16, tasks: &[TaskId]) -> bool {
+        let on = |ip: IpAddr| bghost_sandbox::listeners_on((ip, port).into()).unwrap_or_default();
+        let (inodes, owners) = (
+            [on(Ipv4Addr::LOCALHOST.into()), on(Ipv6Addr::LOCALHOST.into())].concat(),
+            self.listeners.lock(),
+        );
+        !inodes.is_empty()
+            && inodes.iter().all(|inode| owners.get(inode).is_some_and(|id| tasks.contains(id)))
     }
 
     /// The version of Landlock to use. Without one, commands are refused.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bghost_sandbox::Alarm;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::timetable::Timetable;
@@ -17,7 +18,7 @@ use crate::wasm::Code;
 use crate::{Cause, Error, Result};
 
 /// When a task fires. Exactly one of `cron`, `every_ms` and `at` is set.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Schedule {

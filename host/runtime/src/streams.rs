@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytes::{Bytes, BytesMut};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::output::{Kept, Output};
@@ -20,7 +21,7 @@ pub(crate) const CHUNK: usize = 64 << 10;
 const BACKLOG: usize = 4 * CHUNK;
 
 /// Whose words a piece of foreground output is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {
     /// The task's standard output.
@@ -32,7 +33,7 @@ pub enum Stream {
 }
 
 /// Which of the caller's streams are terminals.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Terminals {
     /// Standard input.

@@ -400,6 +400,9 @@ impl Table {
             denial: denial.cloned(),
             last,
         });
+        if !allowed {
+            self.announce(task);
+        }
         self.rotate_journal();
     }
 

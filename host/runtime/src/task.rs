@@ -1,6 +1,7 @@
 //! A task that has not ended yet.
 
 pub(crate) mod checkpoints;
+mod context;
 mod drive;
 mod id;
 mod record;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::context::TaskContext;
 pub(crate) use self::drive::{GRACE, Work, drive};
 pub use self::id::TaskId;
 pub(crate) use self::record::Ending;
@@ -49,6 +51,8 @@ pub(crate) struct Task {
     pub(crate) ambient: Variables,
     /// The script that the user typed, if this task is to run one.
     pub(crate) typed_script: Option<String>,
+    /// The tasks whose commands' ports it may connect to.
+    pub(crate) services: Vec<TaskId>,
     /// Set if it runs the built-in agent.
     pub(crate) agent: Option<Arc<Role>>,
     pub(crate) checkpoints: checkpoints::Checkpoints,
@@ -122,6 +126,7 @@ impl Task {
             variables: Arc::default(),
             ambient: Arc::default(),
             typed_script: None,
+            services: Vec::new(),
             agent: None,
             checkpoints: Default::default(),
             processes: Default::default(),

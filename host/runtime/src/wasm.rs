@@ -22,14 +22,13 @@ use self::bindings::bghost::plugin::types::Error as GuestError;
 pub(crate) use self::engine::{Compiled, Engines};
 use self::files::ModuleGuest;
 pub(crate) use self::filter::{Call, RunningFilter, Step};
-use self::guest::Guest;
-pub(crate) use self::limits::cut;
-use self::limits::{Limited, check_result};
-use self::link::Entry;
-pub(crate) use self::link::{Code, link};
-use crate::Cause;
+pub use self::guest::Guest;
+use self::limits::Limited;
+pub(crate) use self::limits::{MAX_TEXT, check_result, cut};
+pub(crate) use self::link::{Code, Entry, Interface, NativeRun, link};
 use crate::policy::Limit;
 use crate::task::{Ending, Task};
+use crate::{Cause, TaskContext};
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -48,6 +47,18 @@ mod bindings {
 
 /// Runs the task's guest to its end. Dropping the future ends the guest and frees all that it held.
 pub(crate) async fn run(task: &Arc<Task>, code: Code) -> Ending {
+    if let Entry::Native(run) = &*code {
+        return match run(TaskContext(task.clone())).await {
+            Ok(result) => check_result(result).map_or_else(Ending::from, |result| Ending {
+                result: Some(result).filter(|text| !text.is_empty()),
+                ..Ending::exit(0)
+            }),
+            Err(error) => match error.downcast::<crate::Error>() {
+                Ok(error) => (*error).into(),
+                Err(error) => Ending::failure(Cause::Error, error),
+            },
+        };
+    }
     let guest = std::pin::pin!(enter(task, &code));
     match task.host.plugins.engines.ticking(guest).await {
         Ok(ending) => ending,
@@ -77,7 +88,7 @@ async fn enter(task: &Arc<Task>, code: &Code) -> wasmtime::Result<Ending> {
             let command = pre.instantiate_async(&mut store).await?;
             Ok(Ending::exit(command.wasi_cli_run().call_run(&mut store).await?.is_err().into()))
         }
-        Entry::Filter(_) => unreachable!("a filter is never found as an executor"),
+        Entry::Filter(_) | Entry::Native(_) => unreachable!("neither is entered as a guest"),
         Entry::Module(pre) => {
             let mut store = new_store(pre.module().engine(), task, ModuleGuest::new(task)?);
             let instance = pre.instantiate_async(&mut store).await?;

@@ -3,7 +3,7 @@
 //! It runs in the supervisor, with the command's user and view of the files and no capability. It
 //! never blocks: a call that waits for the gate or for a connection is put aside.
 
-mod listeners;
+pub(crate) mod listeners;
 pub(crate) mod metadata;
 mod sockets;
 mod tcp;

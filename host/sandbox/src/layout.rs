@@ -3,6 +3,7 @@
 mod git;
 mod granted;
 mod settings;
+mod snapshot;
 mod toolchains;
 mod watch;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use bghost_policy::{Grant, Request, Verdict};
 
+pub use self::snapshot::Snapshot;
 pub use self::toolchains::is_ambient;
 pub use self::watch::Watch;
 use crate::plan::within;

@@ -30,7 +30,8 @@ mod system;
 mod tree;
 
 pub use alarm::Alarm;
-pub use layout::{Layout, Surroundings, Watch, is_ambient};
+pub use broker::listeners::on as listeners_on;
+pub use layout::{Layout, Snapshot, Surroundings, Watch, is_ambient};
 pub use plan::{Confinement, Exit, Files, Need, Order, Plan, Reply, Report};
 pub use spawner::{Lifeline, Spawner, Standby, hide_arguments};
 pub use support::{Level, Protection, Support};

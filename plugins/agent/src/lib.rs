@@ -62,6 +62,7 @@ impl Agent<'_> {
                 *total += amount;
                 self.task.set_usage(name, *total)?;
             }
+            self.task.progress(turn, Some(most), "");
             if !message.text.trim().is_empty() {
                 self.answer.truncate(if was_cut { self.answer.len() } else { 0 });
                 self.answer += &message.text;

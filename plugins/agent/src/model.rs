@@ -91,7 +91,7 @@ impl<'a> Model<'a> {
                     pause.as_secs()
                 )));
             }
-            eprintln!("({}; trying again in {pause:.1?})", problem.escape_debug());
+            eprintln!("({}; trying again in {pause:.1?})", problem.replace(char::is_control, " "));
             thread::sleep(pause);
             attempt += 1;
         }
@@ -133,7 +133,8 @@ impl<'a> Model<'a> {
         };
         let mut body = Vec::new();
         response.take(8 << 10).read_to_end(&mut body).ok();
-        let said = serde_json::from_slice(&body).ok().and_then(|answer| complaint(&answer));
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = complaint(&answer).or_else(|| answer["detail"].as_str().map(str::to_owned));
         let said = said.unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
         let problem = format!("the model's server answered {status}: {:.500}", said.trim());
         let prefix = match self.brief.api {

@@ -95,7 +95,7 @@ class Task:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Within `with task.turn():`, no other task of this plugin is within one."""
-        with call(_host.task.take_turn):
+        with call(_host.task.Turn.take):
             yield
 
     def receive(self) -> Message:

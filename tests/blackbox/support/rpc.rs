@@ -1,8 +1,10 @@
-//! A plain client of the session's socket, which shares no code with bghost's own.
+//! A plain client of JSON-RPC, which shares no code with bghost's own.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
 
 use serde_json::{Value, json};
 
@@ -16,14 +18,33 @@ pub(crate) struct Rpc {
 }
 
 impl Rpc {
+    /// Connects to the session.
     pub(crate) fn connect(world: &World) -> Self {
-        let socket = UnixStream::connect(world.session()["socket"].as_str().unwrap()).unwrap();
+        Self::new(UnixStream::connect(world.session()["socket"].as_str().unwrap()).unwrap())
+    }
+
+    /// Starts a server on stdio.
+    pub(crate) fn spawn(mut command: Command) -> (Self, Child) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let end = || OwnedFd::from(theirs.try_clone().unwrap());
+        (Self::new(ours), command.stdin(end()).stdout(end()).spawn().unwrap())
+    }
+
+    fn new(socket: UnixStream) -> Self {
         socket.set_read_timeout(Some(PATIENCE / 4)).unwrap();
         Self { socket: BufReader::new(socket), unread: VecDeque::new(), last_id: 0 }
     }
 
     pub(crate) fn write(&mut self, line: &str) {
         self.socket.get_mut().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// The error of a call that must fail.
+    #[track_caller]
+    pub(crate) fn fault(&mut self, method: &str, params: Value) -> Value {
+        let id = self.request(method, params);
+        let response = self.response(id);
+        response.get("error").unwrap_or_else(|| panic!("{method} succeeded: {response}")).clone()
     }
 
     /// Sends a request, and returns its ID.

@@ -36,7 +36,7 @@ pub(crate) struct AgentArgs {
     start: StartArgs,
 }
 
-/// What a respawn may change too.
+// What a respawn may change too.
 #[derive(Args)]
 #[command(next_help_heading = "Agent's model")]
 pub(crate) struct ModelArgs {

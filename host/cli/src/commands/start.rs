@@ -1,5 +1,6 @@
 //! Commands that start tasks, and the choice of where each runs.
 
+use std::collections::BTreeMap;
 use std::{env, path};
 
 use bghost::{Monitor, PolicyFile, Record, Status, TaskSpec};
@@ -17,6 +18,12 @@ use crate::show;
 /// there. Otherwise it runs in this process, and needs no writable home.
 pub(super) async fn run(context: &Context, mut spec: TaskSpec) -> Result<u8> {
     let (host, signals) = (context.host()?, &mut Signals::new()?);
+    if let [flag] = &spec.args[..]
+        && ["--help", "-h"].contains(&&**flag)
+        && let Some(manifest) = host.inspect(&spec.plugin, &context.cwd).await?.manifest
+    {
+        return show::report(false, &(), || show::plugin_usage(&manifest)).map(|()| 0);
+    }
     let background = host.runs_in_background(&spec).await?;
     spec.background = Some(background);
     let reads = |source: fn(&Monitor) -> bool| spec.monitor.as_deref().is_some_and(source);
@@ -97,6 +104,13 @@ pub(super) async fn respawn(
     Ok(first_failure)
 }
 
+/// This process's variables, for a task in the session.
+pub(crate) fn variables() -> BTreeMap<String, String> {
+    env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
 fn params(spec: &TaskSpec) -> Result<Value> {
     serde_json::to_value(spec)
         .map_err(|error| Failure::new(format!("cannot tell the session: {error}")))
@@ -110,10 +124,7 @@ async fn start(
     signals: &mut Signals,
 ) -> Result<u8> {
     let background = params["background"] == true;
-    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    let variables = Some(env::vars_os().filter_map(text).collect());
+    let variables = Some(variables());
     let console = (!background).then(foreground::terminals);
     let prompts = Some(!background && Terminal::is_available());
     params["caller"] = json!(CallerParams { variables, console, prompts });

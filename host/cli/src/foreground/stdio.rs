@@ -137,18 +137,18 @@ impl Sink {
 }
 
 /// Where a foreground task's output goes.
-pub(super) struct Screen {
+pub(crate) struct Screen {
     stdout: Sink,
     stderr: Sink,
 }
 
 impl Screen {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let sink = |fd| Sink { channel: Channel::new(fd, PollFlags::OUT), piece: Cell::new(None) };
         Self { stdout: sink(rustix::stdio::stdout()), stderr: sink(rustix::stdio::stderr()) }
     }
 
-    pub(super) async fn show(&self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) async fn show(&self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         match stream {
             Stream::Stdout => self.stdout.write(bytes).await,
             Stream::Stderr => self.stderr.write(bytes).await,

@@ -18,9 +18,8 @@ use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{Notify, broadcast, oneshot, watch};
 
 use super::outbox::Outbox;
-use super::{Fault, Message, Outgoing, TooLong, read_line};
+use super::{Changed, Fault, MAX_MESSAGE, Message, Outgoing, TooLong, parse, read_line};
 
-const MAX_MESSAGE: u64 = 4 << 20;
 const MAX_OPEN_REQUESTS: usize = 100_000;
 /// How long a new client has to say that it is busy, or wants no notifications, before they flow.
 const GREETING: Duration = Duration::from_millis(200);
@@ -34,10 +33,24 @@ pub(crate) struct Service {
     pub(crate) ending: watch::Sender<bool>,
 }
 
+impl Service {
+    pub(crate) fn new(host: Host) -> Arc<Self> {
+        Self { host, stop_requested: Notify::new(), ending: watch::Sender::default() }.into()
+    }
+}
+
+/// Who is at the other end.
+#[derive(Clone, Copy)]
+pub(crate) enum Peer {
+    /// The user, who alone can reach a session's socket, with the ID of their process.
+    User(Option<i32>),
+    /// A program on stdio, which can only narrow the policy.
+    Program,
+}
+
 pub(super) struct Connection {
     pub(super) service: Arc<Service>,
-    /// The client's process ID.
-    pub(super) process: Option<i32>,
+    pub(super) peer: Peer,
     pub(super) outbox: Outbox,
     pub(super) settings: watch::Sender<Settings>,
     /// The reader behind `queue/read`.
@@ -64,13 +77,13 @@ pub(super) struct Settings {
 /// Serves one client. Once its input ends, open requests go on until it is `gone`.
 pub(crate) async fn serve(
     service: Arc<Service>,
-    process: Option<i32>,
+    peer: Peer,
     reader: impl AsyncRead + Unpin,
     writer: impl AsyncWrite + Unpin,
     gone: impl Future<Output = ()>,
 ) {
     let connection = Arc::new(Connection {
-        process,
+        peer,
         outbox: Outbox::default(),
         settings: watch::Sender::default(),
         reader: service.host.notifications().into(),
@@ -127,7 +140,7 @@ impl Connection {
     }
 
     async fn handle(self: &Arc<Self>, line: Result<Vec<u8>, TooLong>, open: usize) {
-        let (id, answer) = match parse(line) {
+        let (id, answer) = match parse::<Message>(line) {
             Ok(None) => return,
             Ok(Some(Message { method: None, id, result, .. })) => {
                 let question = id.and_then(|id| self.questions.lock().remove(&id.as_u64()?));
@@ -199,12 +212,6 @@ impl Connection {
     }
 
     pub(super) fn changed(&self, record: &Record, request: Option<&Value>) {
-        #[derive(Serialize)]
-        struct Changed<'a> {
-            #[serde(flatten)]
-            record: &'a Record,
-            request: Option<&'a Value>,
-        }
         self.notify("task/changed", Changed { record, request });
     }
 }
@@ -222,36 +229,5 @@ impl Asker for Connection {
             answer.ok().and_then(|answer| serde_json::from_value(answer).ok())
         };
         answer.map(move |answer| read(answer).unwrap_or(Answer::RejectOnce)).boxed()
-    }
-}
-
-/// `None` for a blank line. An error comes with the ID to answer under.
-fn parse(line: Result<Vec<u8>, TooLong>) -> Result<Option<Message>, (Value, Fault)> {
-    let invalid = |id: Option<&Value>, message: &str| {
-        Err((id.cloned().unwrap_or_default(), Fault::new(Fault::INVALID_REQUEST, message)))
-    };
-    let Ok(line) = line else { return invalid(None, "a message may be 4MiB long at most") };
-    if line.trim_ascii().is_empty() {
-        return Ok(None);
-    }
-    let value: Value = serde_json::from_slice(&line)
-        .map_err(|error| (Value::Null, Fault::new(Fault::PARSE, format!("not JSON: {error}"))))?;
-    if !value.is_object() {
-        return invalid(
-            None,
-            "a message is one JSON object on one line; batches are not supported",
-        );
-    }
-    let (id, is_response) =
-        (value.get("id").cloned(), value.get("result").or(value.get("error")).is_some());
-    match serde_json::from_value::<Message>(value) {
-        Err(error) => invalid(id.as_ref(), &error.to_string()),
-        Ok(message) if message.jsonrpc.as_deref() != Some("2.0") => {
-            invalid(id.as_ref(), r#"a message needs "jsonrpc": "2.0""#)
-        }
-        Ok(message) if message.method.is_none() && !is_response => {
-            invalid(id.as_ref(), "a request needs a method")
-        }
-        Ok(message) => Ok(Some(message)),
     }
 }

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use bghost::policy::closest;
 use bghost::{Asker, Caller, Host, Notification, Record, Started, TaskId, TaskSpec};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::connection::Connection;
+use super::connection::{Connection, Peer};
 use super::{
     Base64, CallerParams, Data, Fault, Hello, PROTOCOL, Page, QUEUE_PAGE, SessionStatus, VERSION,
 };
+use crate::hosting::StopOnDrop;
 
 type Result<T> = std::result::Result<T, Fault>;
 
-const METHODS: [&str; 18] = [
+pub(super) const METHODS: [&str; 18] = [
     "initialize",
     "task/start",
     "task/respawn",
@@ -51,9 +53,9 @@ pub(super) enum Reply {
 /// Declares the params of methods. A field that is not optional says so by its type.
 macro_rules! params {
     ($($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* })*) => {$(
-        #[derive(Deserialize)]
+        #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
-        struct $name { $($(#[$meta])* $field: $type),* }
+        pub(super) struct $name { $($(#[$meta])* $field: $type),* }
     )*};
 }
 
@@ -64,13 +66,13 @@ params! {
     Output { id: String, #[serde(default)] offset: u64, #[serde(default)] follow: bool, text: Option<bool> }
     Ack { seq: u64 }
     Read { #[serde(default)] wait: bool }
-    Status { jobs: Option<usize> }
+    Slots { jobs: Option<usize> }
 }
 
 /// Unknown fields are let through here alone, so that any client can learn the host's version.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Initialize {
+pub(super) struct Initialize {
     prompts: bool,
     changes: bool,
     notifications: Option<bool>,
@@ -82,7 +84,8 @@ fn parse<T: DeserializeOwned>(params: Value) -> Result<T> {
         Value::Object(_) => params,
         _ => return Err(Fault::new(Fault::INVALID_PARAMS, "params must be an object")),
     };
-    serde_json::from_value(params).map_err(|error| Fault::new(Fault::INVALID_PARAMS, error))
+    serde_path_to_error::deserialize(params)
+        .map_err(|error| Fault::new(Fault::INVALID_PARAMS, error))
 }
 
 /// Takes one field out of `params`.
@@ -168,14 +171,22 @@ impl Connection {
 
     async fn start(self: &Arc<Self>, again: bool, mut params: Value) -> Result<Started> {
         let about: CallerParams = parse(take(&mut params, "caller"))?;
-        // Only the session's user can reach its socket, and they are the authority.
-        let mut caller = Caller::user();
-        // Never the session's own variables: those are of whoever happened to start it.
-        caller.variables = Some(
-            about
-                .variables
-                .map_or_else(|| self.client_variables(), |given| given.into_iter().collect()),
-        );
+        let mut caller = Caller::default();
+        match (self.peer, about.variables) {
+            // Never the session's own variables: those are of whoever happened to start it.
+            (Peer::User(process), given) => {
+                caller.is_user = true;
+                caller.variables =
+                    Some(given.map_or_else(|| variables_of(process), Vec::from_iter));
+            }
+            (Peer::Program, None) => {}
+            // They would choose a command's toolchains, the proxy and the model's server.
+            (Peer::Program, Some(_)) => {
+                let problem =
+                    "`caller.variables` is for a session; here tasks get those of `bghost serve`";
+                return Err(Fault::new(Fault::INVALID_PARAMS, problem));
+            }
+        }
         caller.console = about.console;
         let prompts = about.prompts.unwrap_or(self.settings.borrow().prompts);
         caller.asker = prompts.then(|| self.clone() as Arc<dyn Asker>);
@@ -186,27 +197,17 @@ impl Connection {
         Ok(self.host().respawn(id, parse::<TaskSpec>(params)?, caller).await?)
     }
 
-    /// The variables that the client's process was started with.
-    fn client_variables(&self) -> Vec<(String, String)> {
-        let block = self
-            .process
-            .and_then(|pid| std::fs::read(format!("/proc/{pid}/environ")).ok())
-            .unwrap_or_default();
-        let settings = block
-            .split(|byte| *byte == 0)
-            .filter_map(|setting| str::from_utf8(setting).ok()?.split_once('='));
-        settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
-    }
-
     /// Stays with a task while it is in the foreground, and stops it if the client goes first.
     async fn accompany(&self, mut started: Started, request: Option<&Value>) -> Arc<Record> {
         let (id, console) = (started.record.id, started.console.take());
         if self.settings.borrow().changes {
             self.starters.lock().extend(request.map(|request| (id, request.clone())));
-        } else if console.is_some() {
+        }
+        // Now, so that the client knows whose output the first `task/data` is.
+        if console.is_some() {
             self.changed(&started.record, request);
         }
-        let mut abandoned = StopOnDrop(Some((self.host().clone(), id)));
+        let abandoned = StopOnDrop::new(self.host(), id);
         let forward = async {
             let Some(console) = &console else { return };
             while let Some((stream, bytes)) = console.next().await {
@@ -218,7 +219,7 @@ impl Connection {
         // would leave it unannounced.
         forward.await;
         let record = started.leave_foreground().await;
-        abandoned.0 = None;
+        abandoned.disarm();
         record
     }
 
@@ -263,7 +264,7 @@ impl Connection {
         page
     }
 
-    fn status(&self, params: Status) -> SessionStatus {
+    fn status(&self, params: Slots) -> SessionStatus {
         params.jobs.inspect(|jobs| self.host().set_slots(*jobs));
         let summary = self.host().summary();
         SessionStatus {
@@ -276,14 +277,13 @@ impl Connection {
     }
 }
 
-struct StopOnDrop(Option<(Host, TaskId)>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        if let Some((host, id)) = self.0.take()
-            && host.get(id).is_ok_and(|record| !record.background)
-        {
-            tokio::spawn(async move { host.stop(id).await });
-        }
-    }
+/// The variables that a process was started with.
+fn variables_of(process: Option<i32>) -> Vec<(String, String)> {
+    let block = process
+        .and_then(|pid| std::fs::read(format!("/proc/{pid}/environ")).ok())
+        .unwrap_or_default();
+    let settings = block
+        .split(|byte| *byte == 0)
+        .filter_map(|setting| str::from_utf8(setting).ok()?.split_once('='));
+    settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

@@ -14,7 +14,7 @@ const PAUSE_AT: usize = 256 << 10;
 const CUT_OFF_AT: usize = 64 << 20;
 
 #[derive(Default)]
-pub(super) struct Outbox(watch::Sender<State>);
+pub(crate) struct Outbox(watch::Sender<State>);
 
 #[derive(Default)]
 struct State {
@@ -25,8 +25,12 @@ struct State {
 }
 
 impl Outbox {
-    pub(super) fn send(&self, message: Outgoing<'_, impl Serialize>) {
-        match message.to_line() {
+    pub(crate) fn send(&self, message: Outgoing<'_, impl Serialize>) {
+        self.send_line(message.to_line());
+    }
+
+    pub(crate) fn send_line(&self, line: serde_json::Result<Vec<u8>>) {
+        match line {
             Ok(line) => self.0.send_modify(|state| match state.waiting.len() < CUT_OFF_AT {
                 true => state.waiting.extend(line),
                 false => state.cut_off = true,
@@ -38,7 +42,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn cut_off(&self) {
+    pub(crate) fn cut_off(&self) {
         self.0.send_modify(|state| state.cut_off = true);
     }
 
@@ -46,16 +50,16 @@ impl Outbox {
         self.0.subscribe().wait_for(condition).await.ok();
     }
 
-    pub(super) async fn room(&self) {
+    pub(crate) async fn room(&self) {
         self.until(|state| state.waiting.len() < PAUSE_AT).await;
     }
 
-    pub(super) async fn flushed(&self) {
+    pub(crate) async fn flushed(&self) {
         self.until(|state| state.waiting.is_empty() && state.writing == 0).await;
     }
 
     /// Writes until the client is gone or cut off.
-    pub(super) async fn write_to(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+    pub(crate) async fn write_to(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
         let write = async {
             loop {
                 self.until(|state| !state.waiting.is_empty()).await;

@@ -14,7 +14,6 @@ use rustix::fs::inotify;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::runtime::{self, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -22,21 +21,18 @@ use super::{READY, SOCKET_FILE, connect, open_private, with_socket_path};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::foreground::Signals;
-use crate::rpc::{self, Service};
+use crate::hosting;
+use crate::rpc::{self, FAREWELL, Peer, Service};
 
-/// The tasks that may run at once, where the machine has the descriptors and memory maps.
-const POOL: usize = 10_240;
 /// How long the session stays with nothing running, queued or unread.
 const LINGER: Duration = Duration::from_secs(3600);
 const MAX_CLIENTS: usize = 1024;
-/// How long the host before may take to leave, and clients to read their last answers.
+/// How long the host before may take to leave.
 const HANDOVER: Duration = Duration::from_secs(10);
-const FAREWELL: Duration = Duration::from_secs(1);
 
 struct Session {
     service: Arc<Service>,
     listener: UnixListener,
-    guests: Runtime,
     /// Held for as long as this is the session's host.
     lock: File,
 }
@@ -74,45 +70,18 @@ impl Session {
             }
             thread::sleep(Duration::from_millis(5));
         }
-        let builder = context.builder()?;
-        // Guests get threads of their own, so that clients are answered however many of them spin.
-        let guests = runtime::Builder::new_multi_thread()
-            .enable_all()
-            .thread_name("bghost-guest")
-            .build()?;
-        let listen = |host| {
-            let socket = folder.join(SOCKET_FILE);
-            fs::remove_file(&socket).ok();
-            let listener = with_socket_path(&folder, UnixListener::bind)
-                .map_err(Error::io("listen on", &socket))?;
-            fs::set_permissions(&socket, Permissions::from_mode(0o600))
-                .map_err(Error::io("protect", &socket))?;
-            Ok((host, listener))
-        };
-        match builder
-            .session(&folder)
-            .pool(POOL)
-            .runtime(guests.handle().clone())
-            .build()
-            .and_then(listen)
-        {
-            Ok((host, listener)) => {
-                let service = Service {
-                    host,
-                    stop_requested: Default::default(),
-                    ending: Default::default(),
-                };
-                Ok(Some(Self { service: service.into(), listener, guests, lock }))
-            }
-            Err(error) => {
-                guests.shutdown_background();
-                Err(error.into())
-            }
-        }
+        let host = hosting::builder(context)?.session(&folder).build()?;
+        let socket = folder.join(SOCKET_FILE);
+        fs::remove_file(&socket).ok();
+        let listener = with_socket_path(&folder, UnixListener::bind)
+            .map_err(Error::io("listen on", &socket))?;
+        fs::set_permissions(&socket, Permissions::from_mode(0o600))
+            .map_err(Error::io("protect", &socket))?;
+        Ok(Some(Self { service: Service::new(host), listener, lock }))
     }
 
     async fn run(self, folder: &Path, mut signals: Signals) {
-        let Self { service, listener, guests, lock } = self;
+        let Self { service, listener, lock } = self;
         let mut clients = JoinSet::new();
         let mut unreachable = std::pin::pin!(socket_removed(folder));
         let owns_socket = loop {
@@ -142,7 +111,7 @@ impl Session {
         service.ending.send_replace(true);
         timeout(FAREWELL, clients.join_all()).await.ok();
         // The process is about to end, and the lock must outlast the last write to the journal.
-        std::mem::forget((service, guests, lock));
+        std::mem::forget((service, lock));
     }
 }
 
@@ -151,8 +120,14 @@ async fn serve(service: Arc<Service>, mut socket: UnixStream) {
     let is_ours = peer.is_some_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
     let Some(copy) = socket.as_fd().try_clone_to_owned().ok().filter(|_| is_ours) else { return };
     let (reader, writer) = socket.split();
-    rpc::serve(service.clone(), peer.and_then(|peer| peer.pid()), reader, writer, hung_up(&copy))
-        .await;
+    rpc::serve(
+        service.clone(),
+        Peer::User(peer.and_then(|peer| peer.pid())),
+        reader,
+        writer,
+        hung_up(&copy),
+    )
+    .await;
     if *service.ending.borrow() {
         // Left open, so that `session stop` returns only when the process is gone.
         std::mem::forget(copy);

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use bghost::{News, Notification};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::tasks::{explain, outcome};
@@ -37,7 +38,7 @@ pub(crate) fn notification(notification: &Notification) -> String {
 }
 
 /// The notification's JSON fields as elements, without those that are empty.
-pub(crate) fn xml(notification: &Notification) -> String {
+pub(crate) fn xml(notification: &impl Serialize) -> String {
     let mut text = String::new();
     element(&mut text, "task-notification", &json!(notification));
     text.trim_end().to_owned()
@@ -56,13 +57,13 @@ fn element(out: &mut String, name: &str, value: &Value) {
             writeln!(out, "</{tag}>").ok();
         }
         Value::String(text) if text.is_empty() => {}
-        Value::String(text) => _ = writeln!(out, "<{tag}>{}</{tag}>", escape(text)),
+        Value::String(text) => _ = writeln!(out, "<{tag}>{}</{tag}>", escape_xml(text)),
         plain => _ = writeln!(out, "<{tag}>{plain}</{tag}>"),
     }
 }
 
 /// XML has no way to hold most control characters, so those are written out first.
-fn escape(text: &str) -> String {
+pub(crate) fn escape_xml(text: &str) -> String {
     let visible = text
         .lines()
         .map(line)

@@ -55,3 +55,11 @@ impl Drop for Bar {
         }
     }
 }
+
+/// A bar for a download of `size` bytes, if that is known. It shows only on a terminal.
+pub(crate) fn transfer(size: Option<u64>) -> ProgressBar {
+    let style = ProgressStyle::with_template("Downloading [{bar:30}] {bytes}")
+        .expect("the template is fixed");
+    let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.with_style(style.progress_chars("=> ")).with_finish(indicatif::ProgressFinish::AndClear)
+}

@@ -71,12 +71,12 @@ pub(crate) fn denials(record: &Record) {
     }
 }
 
-pub(super) fn explain(denial: &Denial) -> String {
+pub(crate) fn explain(denial: &Denial) -> String {
     format!("{}: {}\n  fix: {}", line(&denial.request), line(&denial.reason), line(&denial.fix))
 }
 
 /// Why it ended, unless its status says it all.
-fn cause(record: &Record) -> Option<String> {
+pub(crate) fn cause(record: &Record) -> Option<String> {
     match (record.cause?, record.exit_code, record.signal) {
         (Cause::Exit, Some(0), _) | (Cause::Stop, ..) => None,
         (Cause::Exit, Some(code), _) => Some(format!("exit {code}")),
@@ -85,7 +85,7 @@ fn cause(record: &Record) -> Option<String> {
     }
 }
 
-fn duration(millis: u64) -> String {
+pub(crate) fn duration(millis: u64) -> String {
     let seconds = millis / 1000;
     match seconds {
         0 => format!("{millis}ms"),
@@ -127,13 +127,10 @@ pub(crate) fn table(records: &[Record]) -> String {
         row.trim_end().to_owned()
     };
     let rows = records.iter().map(|record| {
-        let color = match record.status {
-            Status::Completed => Some(AnsiColor::Green),
-            Status::Failed => Some(AnsiColor::Red),
-            Status::Asking | Status::Stopped => Some(AnsiColor::Yellow),
-            _ => None,
-        };
-        let status = (Style::new().fg_color(color.map(Into::into)), &*record.status.to_string());
+        let status = (
+            Style::new().fg_color(status_color(record.status).map(Into::into)),
+            &*record.status.to_string(),
+        );
         let time = record.duration_ms.map(duration).unwrap_or_default();
         row(
             record.id.as_str(),
@@ -148,7 +145,17 @@ pub(crate) fn table(records: &[Record]) -> String {
     [heading].into_iter().chain(rows).collect::<Vec<_>>().join("\n")
 }
 
-fn detail(record: &Record) -> String {
+pub(crate) fn status_color(status: Status) -> Option<AnsiColor> {
+    match status {
+        Status::Completed => Some(AnsiColor::Green),
+        Status::Failed => Some(AnsiColor::Red),
+        Status::Asking | Status::Stopped => Some(AnsiColor::Yellow),
+        _ => None,
+    }
+}
+
+/// What matters most about a task, beside its status.
+pub(crate) fn detail(record: &Record) -> String {
     let denied = record.denials.len() as u64 + record.denials_dropped;
     let latest = match &record.progress {
         Some(latest) if !record.has_ended() => Some(progress(latest)),
@@ -168,7 +175,7 @@ fn detail(record: &Record) -> String {
 }
 
 /// `text`, shortened to `width` columns.
-fn fit(text: &str, width: usize) -> String {
+pub(crate) fn fit(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

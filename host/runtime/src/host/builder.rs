@@ -9,15 +9,16 @@ use std::{env, path, thread};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
+use wasmtime::component::Linker;
 
 use super::{Host, Owner, Shared};
 use crate::output::OUTPUT_FOLDER;
 use crate::plugin::{OnCompile, Plugins};
-use crate::policy::Policy;
+use crate::policy::{Layer, Manifest, Policy};
 use crate::process::Natives;
 use crate::table::Table;
-use crate::wasm::Engines;
-use crate::{Compiling, Error, Home, Result, TaskId, home};
+use crate::wasm::{Engines, Interface, NativeRun};
+use crate::{BoxError, Compiling, Error, Guest, Home, Result, TaskContext, TaskId, TaskSpec, home};
 
 /// The tasks that may run at once when they are not pooled.
 const UNPOOLED_CAPACITY: usize = 4_000;
@@ -32,11 +33,36 @@ pub struct HostBuilder {
     home: Option<Home>,
     workspace: Option<PathBuf>,
     session: Option<PathBuf>,
+    whole_journal: bool,
     slots: Option<usize>,
     pool: Option<usize>,
     runtime: Option<Handle>,
     on_compile: Option<OnCompile>,
     landlock_abi: Option<u8>,
+    overrides: Option<TaskSpec>,
+    executors: Vec<(Manifest, NativeRun)>,
+    interfaces: Vec<Interface>,
+}
+
+/// The user's rules for all of a host's tasks.
+#[derive(Default)]
+pub(super) struct Overrides {
+    pub(super) layers: Vec<Arc<Layer>>,
+    /// The files that they were read from.
+    pub(super) files: Vec<PathBuf>,
+}
+
+impl Overrides {
+    fn load(spec: &TaskSpec, workspace: &Path) -> Result<Self> {
+        let mut overrides = Self::default();
+        for file in &spec.policies {
+            let layer =
+                file.load(spec.cwd.as_deref().unwrap_or(workspace), &mut overrides.files)?;
+            overrides.layers.push(layer.into());
+        }
+        overrides.layers.push(spec.layer("the command line")?.into());
+        Ok(overrides)
+    }
 }
 
 impl HostBuilder {
@@ -55,6 +81,39 @@ impl HostBuilder {
         self
     }
 
+    /// Gives every task the policy files, rules, mode and limits of `spec` as the user's own, on
+    /// top of those from [`Self::home`]. The files are read once.
+    pub fn user_rules(mut self, spec: TaskSpec) -> Self {
+        self.overrides = Some(spec);
+        self
+    }
+
+    /// Adds an executor in native code, which is started by its manifest's name like a built-in one.
+    /// It returns its result. It has no sandbox, and must not block its thread.
+    pub fn executor<F>(
+        mut self,
+        manifest: Manifest,
+        run: impl Fn(TaskContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        self.executors.push((manifest, Box::new(move |task| Box::pin(run(task)))));
+        self
+    }
+
+    /// Offers executors the WIT interfaces of `package`, such as `my:editor`. `add` defines them,
+    /// for each plugin that imports one. What they do is not checked unless they call
+    /// [`TaskContext::permit`].
+    pub fn interface(
+        mut self,
+        package: impl Into<String>,
+        add: impl Fn(&mut Linker<Guest>) -> wasmtime::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.interfaces.push(Interface { package: package.into(), add: Box::new(add) });
+        self
+    }
+
     /// Where tasks run and relative rules start, unless a task says otherwise. The default is the
     /// current folder.
     pub fn workspace(mut self, workspace: impl Into<PathBuf>) -> Self {
@@ -67,6 +126,13 @@ impl HostBuilder {
     /// goes to a temporary folder that is deleted with the host.
     pub fn session(mut self, folder: impl Into<PathBuf>) -> Self {
         self.session = Some(folder.into());
+        self
+    }
+
+    /// Never sets the journal aside, so that it is a complete audit. By default it starts afresh
+    /// at 32 MiB, since a session may last for months.
+    pub fn whole_journal(mut self) -> Self {
+        self.whole_journal = true;
         self
     }
 
@@ -116,6 +182,9 @@ impl HostBuilder {
         let workspace =
             fs::canonicalize(&workspace).map_err(Error::io("use the workspace", &workspace))?;
 
+        let overrides = self.overrides.map(|spec| Overrides::load(&spec, &workspace));
+        let overrides = overrides.transpose()?.unwrap_or_default();
+
         let natives = Natives::new(self.landlock_abi);
         if self.pool.is_some() {
             // Before the pool is mapped. If it fails now, the first command tries again and says why.
@@ -139,7 +208,7 @@ impl HostBuilder {
             Some(folder) => {
                 let folder = path::absolute(folder).map_err(Error::io("use", folder))?;
                 Home::make_private(&folder.join(OUTPUT_FOLDER))?;
-                table.recover(&folder)?;
+                table.recover(&folder, !self.whole_journal)?;
                 private.push(folder.clone());
                 OutputFolder { path: folder.join(OUTPUT_FOLDER), temporary: None }
             }
@@ -149,10 +218,11 @@ impl HostBuilder {
                 OutputFolder { path, temporary: Some(Mutex::new(false)) }
             }
         };
-        let cache = self.home.as_ref().map(|home| home.cache.as_path());
+        let plugins = Plugins::new(engines, self.home.as_ref(), self.on_compile, self.interfaces);
         Ok(Host(Arc::new(Owner(Arc::new(Shared {
             table: Mutex::new(table),
-            plugins: Plugins::new(engines, cache, self.on_compile),
+            plugins: plugins.with_native(self.executors)?,
+            overrides,
             natives,
             tls: Default::default(),
             keeps_journal: self.session.is_some(),

@@ -59,6 +59,7 @@ impl Shared {
         let caller = Caller {
             is_user: goal.is_some_and(|goal| goal.is_typed),
             variables: Some([&parent.ambient[..], &parent.variables].concat()),
+            services: parent.services.clone(),
             ..Caller::default()
         };
         spec.background = Some(true);

@@ -154,6 +154,7 @@ impl Shared {
             ambient,
             typed_script,
             agent: role,
+            services: caller.services,
             inherited_deadline: parent.and_then(|parent| parent.deadline.get().copied()),
             ..Task::new(self, id, spec, surroundings, limits, gate, streams)
         });

@@ -13,7 +13,7 @@ use crate::monitor::Source;
 use crate::plugin::Plugin;
 use crate::policy::{Effect, Grant, Layer, Limit, Places, Policy, Request, Verdict};
 use crate::task::{Surroundings, checkpoints};
-use crate::{Asker, Error, Preopen, Result, TaskId, TaskSpec, Terminals};
+use crate::{Asker, Error, PolicyFile, Preopen, Result, TaskId, TaskSpec, Terminals};
 
 /// Who asks for a task, and how they can be reached while it is in the foreground.
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub struct Caller {
     pub input: Option<OwnedFd>,
     /// Who answers a foreground task's questions. Without one they are denied.
     pub asker: Option<Arc<dyn Asker>>,
+    /// Tasks whose commands listen on loopback ports that this task may connect to without a rule.
+    pub services: Vec<TaskId>,
 }
 
 impl Caller {
@@ -161,9 +163,20 @@ impl Shared {
         if let Some(home) = &self.home {
             policy = home.add_policies(policy, &workspace, &mut read_only)?;
         }
+        policy = self.overrides.layers.iter().cloned().fold(policy, Policy::with);
+        read_only.extend_from_slice(&self.overrides.files);
         for file in &spec.policies {
-            let layer = file.load(&cwd, &mut read_only)?;
-            policy = policy.with(if is_user { layer } else { layer.narrowing() });
+            policy = policy.with(match (file.load(&cwd, &mut read_only), file) {
+                // The true error would quote a file that the caller may have no right to read.
+                (Err(_), PolicyFile::Path(path)) if !is_user => {
+                    let path = path.display();
+                    return Err(Error::Invalid(format!(
+                        "{path} is not a policy; `bghost policy show --policy` says why"
+                    )));
+                }
+                (layer, _) if is_user => layer?,
+                (layer, _) => layer?.narrowing(),
+            });
         }
         let (home, private) = (self.user_home.clone(), self.private.clone());
         let mut places =
@@ -202,7 +215,8 @@ impl Shared {
             ),
             false => spec.layer("the request")?.narrowing(),
         });
-        let policy = policy.with(request.clone());
+        let granted = plugin.as_ref().and_then(|plugin| plugin.granted());
+        let policy = granted.into_iter().fold(policy, Policy::with).with(request.clone());
         let mut overruled = policy.overruled(&request);
         overruled.extend(policy.layers().iter().flat_map(|layer| layer.notices.clone()));
         let grant = Grant::new(policy, places.into());

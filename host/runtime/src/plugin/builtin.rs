@@ -19,3 +19,7 @@ const EXECUTORS: [(&str, &[u8]); 2] = [
 pub(super) fn find(name: &str) -> Option<&'static [u8]> {
     EXECUTORS.iter().chain(&FILTERS).find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
 }
+
+pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
+    EXECUTORS.iter().chain(&FILTERS).map(|(name, _)| *name)
+}

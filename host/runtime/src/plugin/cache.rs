@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use wasmtime::component::Component;
 use wasmtime::{Engine, Module};
 
-use super::inspect::{Shape, Summary};
+use super::PluginKind;
+use super::inspect::Summary;
 use crate::home::{check_private, write_whole};
 use crate::wasm::Compiled;
 
@@ -94,7 +95,7 @@ impl Cache {
         verify(&self.code_path(engine, digest)).is_ok()
     }
 
-    pub(super) fn code(&self, engine: &Engine, digest: &str, shape: Shape) -> Option<Compiled> {
+    pub(super) fn code(&self, engine: &Engine, digest: &str, kind: PluginKind) -> Option<Compiled> {
         let path = self.code_path(engine, digest);
         verify(&path).ok()?;
         #[allow(unsafe_code)]
@@ -102,8 +103,8 @@ impl Cache {
         // that only this user can change and that no task can reach, it is replaced only whole,
         // and `verify` has found it unchanged since its checksum was taken.
         let mapped = unsafe {
-            match shape {
-                Shape::Module => Module::deserialize_file(engine, &path).map(Compiled::Module),
+            match kind {
+                PluginKind::Module => Module::deserialize_file(engine, &path).map(Compiled::Module),
                 _ => Component::deserialize_file(engine, &path).map(Compiled::Component),
             }
         };

@@ -11,31 +11,29 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use wasmparser::{Encoding, Parser, Payload};
 
+use super::PluginKind;
 use super::cache::Identity;
 use crate::policy::Manifest;
 use crate::policy::units::format_size;
 use crate::{Error, Result};
 
-/// How a plugin is entered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Shape {
-    /// A component of the `executor` world.
-    Executor,
-    /// A `wasi:cli/command` component.
-    Command,
-    /// A preview-1 module with `_start`.
-    Module,
-    /// A component of the `filter` world.
-    Filter,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Summary {
     pub(super) digest: Arc<str>,
-    pub(super) shape: Shape,
+    pub(super) kind: PluginKind,
     pub(super) manifest: Option<String>,
     pub(super) size: u64,
     pub(super) code_size: u64,
+    pub(super) imports: Vec<String>,
+    pub(super) exports: Vec<String>,
+}
+
+impl Summary {
+    /// An embedder's executor has no file.
+    pub(super) fn of_native() -> Self {
+        let (digest, manifest, size, code_size, imports, exports) = Default::default();
+        Self { digest, kind: PluginKind::Executor, manifest, size, code_size, imports, exports }
+    }
 }
 
 fn refuse<T>(label: &str, problem: impl std::fmt::Display) -> Result<T> {
@@ -82,7 +80,7 @@ pub(super) fn read(label: &str, path: &Path, size: u64) -> Result<(Vec<u8>, Iden
     read().or_else(|error| refuse(label, format_args!("cannot be read: {error}")))
 }
 
-pub(super) fn digest(bytes: &[u8]) -> Arc<str> {
+pub(crate) fn digest(bytes: &[u8]) -> Arc<str> {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes))).into()
 }
 
@@ -101,10 +99,10 @@ pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
         }
     };
     let exports = |prefix: &str| outline.exports.iter().any(|name| name.starts_with(prefix));
-    let shape = match outline.is_component {
-        true if exports("bghost:plugin/run") => Shape::Executor,
-        true if exports("wasi:cli/run") => Shape::Command,
-        true if exports("bghost:plugin/filter") => Shape::Filter,
+    let kind = match outline.is_component {
+        true if exports("bghost:plugin/run") => PluginKind::Executor,
+        true if exports("wasi:cli/run") => PluginKind::Command,
+        true if exports("bghost:plugin/filter") => PluginKind::Filter,
         true if exports("wasi:http/") => {
             return refuse(label, "is an HTTP handler, not an executor or a command");
         }
@@ -114,7 +112,7 @@ pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
                 "has nothing to run: it exports neither bghost:plugin/run nor wasi:cli/run",
             );
         }
-        false if outline.exports.contains(&"_start") => Shape::Module,
+        false if outline.exports.contains(&"_start") => PluginKind::Module,
         false if exports("bghost:plugin/") => {
             return refuse(
                 label,
@@ -144,11 +142,23 @@ pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
     };
     Ok(Summary {
         digest: digest(bytes),
-        shape,
+        kind,
         manifest,
         size: bytes.len() as u64,
         code_size: outline.code_size,
+        imports: interfaces(&outline.imports),
+        exports: interfaces(&outline.exports),
     })
+}
+
+/// A module's names are those of functions, and say nothing about versions.
+fn interfaces(names: &[&str]) -> Vec<String> {
+    names
+        .iter()
+        .filter(|name| name.contains(':') && name.len() < 256)
+        .take(256)
+        .map(|name| (*name).to_owned())
+        .collect()
 }
 
 fn describe_other(bytes: &[u8]) -> &'static str {
@@ -174,6 +184,8 @@ struct Outline<'a> {
     is_component: bool,
     /// Of the outermost module or component.
     exports: Vec<&'a str>,
+    /// Of the outermost component.
+    imports: Vec<&'a str>,
     /// Each with how deeply it is nested.
     manifests: Vec<(usize, &'a [u8])>,
     code_size: u64,
@@ -196,6 +208,11 @@ impl<'a> Outline<'a> {
                 Payload::ExportSection(exports) if depth == 1 => {
                     for export in exports {
                         outline.exports.push(export?.name);
+                    }
+                }
+                Payload::ComponentImportSection(imports) if depth == 1 => {
+                    for import in imports {
+                        outline.imports.push(import?.name.name);
                     }
                 }
                 Payload::ComponentExportSection(exports) if depth == 1 => {

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::dns::Names;
 use super::proxy;
 use crate::net::{self, DialError};
-use crate::policy::{Effect, Endpoint, NetHost, Request, Verdict};
+use crate::policy::{Effect, Endpoint, NetHost, Request, Verdict, Why};
 use crate::task::Task;
 
 const DNS: u16 = 53;
@@ -105,6 +105,13 @@ impl Connections {
             listener.and_then(|inode| task.host.natives.listeners.lock().get(&inode).copied());
         if owner == Some(task.id) && task.gate.grant().forbids(&request).is_none() {
             return Reply::Allow;
+        }
+        if owner.is_some_and(|owner| task.services.contains(&owner)) {
+            return task
+                .gate
+                .permit_implied(&request, Why::Service)
+                .await
+                .map_or(Reply::DENY, |()| Reply::Allow);
         }
         let note = owner.map(|owner| format!("task {owner} listens there"));
         task.gate

@@ -16,9 +16,10 @@ type Unread = BTreeMap<u64, (Owner, Arc<Notification>)>;
 impl Table {
     /// Takes over the journal in `folder`. Tasks that it shows as unfinished become lost, and
     /// what was unread is queued again.
-    pub(crate) fn recover(&mut self, folder: &Path) -> Result<()> {
+    pub(crate) fn recover(&mut self, folder: &Path, rotates: bool) -> Result<()> {
         let mut unread = Unread::new();
         self.journal = Some(Journal::open(folder, |entry| self.replay(entry, &mut unread))?);
+        self.journal.iter_mut().filter(|_| !rotates).for_each(Journal::never_rotate);
 
         // The session's own come first, because they keep their numbers.
         let (own, inherited): (Vec<_>, Vec<_>) =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Effect, Layer, Limit, Mode, Rule};
@@ -14,7 +15,7 @@ const MAX_ARGUMENTS: usize = 1 << 20;
 const MAX_LABEL: usize = 256;
 
 /// A request to start a task. In JSON it is the parameters of `task/start`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TaskSpec {
@@ -40,7 +41,7 @@ pub struct TaskSpec {
     /// Whether it runs without taking a slot, as a server should.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub persistent: bool,
-    /// Whether its input stays open in the background, for [`crate::Host::send`].
+    /// Whether its input stays open in the background, for messages.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stdin: bool,
     /// Whether its commands run without a sandbox. That needs the `Unsandboxed` permission.
@@ -88,7 +89,7 @@ pub struct TaskSpec {
 }
 
 /// A folder that a guest finds under a name of the caller's choice.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Preopen {
     /// The folder.

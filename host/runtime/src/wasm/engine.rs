@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use wasmtime::component::Component;
 use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig, WasmFeatures};
 
-use crate::plugin::Shape;
+use crate::plugin::PluginKind;
 use crate::policy::Limit;
 use crate::{Error, Result};
 
@@ -29,9 +29,9 @@ pub(crate) enum Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(engine: &Engine, shape: Shape, bytes: &[u8]) -> wasmtime::Result<Self> {
-        match shape {
-            Shape::Module => Module::from_binary(engine, bytes).map(Self::Module),
+    pub(crate) fn new(engine: &Engine, kind: PluginKind, bytes: &[u8]) -> wasmtime::Result<Self> {
+        match kind {
+            PluginKind::Module => Module::from_binary(engine, bytes).map(Self::Module),
             _ => Component::from_binary(engine, bytes).map(Self::Component),
         }
     }
@@ -188,7 +188,7 @@ fn config() -> Config {
     config
 }
 
-/// Every task that fits the pool's shape is sure of a place, whatever the others take.
+/// Every task that fits the pool's kind is sure of a place, whatever the others take.
 fn pool_for(tasks: u32) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(tasks)

@@ -12,11 +12,12 @@ use super::http::Http;
 use super::limits::{Limited, Limiter};
 use super::sockets::Sockets;
 use super::stdio::{Input, Output};
-use crate::Stream;
 use crate::policy::Limit;
 use crate::task::Task;
+use crate::{Stream, TaskContext};
 
-pub(crate) struct Guest {
+/// What a plugin's store holds. An embedder's interface is defined on a linker of these.
+pub struct Guest {
     pub(super) task: Arc<Task>,
     pub(super) table: ResourceTable,
     pub(super) files: Files,
@@ -28,6 +29,16 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
+    /// The task that the plugin runs as.
+    pub fn task(&self) -> TaskContext {
+        TaskContext(self.task.clone())
+    }
+
+    /// The plugin's handles, for an interface that has resources.
+    pub fn resources(&mut self) -> &mut ResourceTable {
+        &mut self.table
+    }
+
     pub(super) fn new(task: &Arc<Task>) -> Self {
         let mut table = ResourceTable::new();
         table.set_max_capacity(task.limits.amount(Limit::Handles));

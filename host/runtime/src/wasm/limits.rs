@@ -7,7 +7,7 @@ use crate::task::Ending;
 use crate::{Cause, Error, Result};
 
 /// The longest event, progress text or error message, in bytes.
-pub(super) const MAX_TEXT: usize = 4 << 10;
+pub(crate) const MAX_TEXT: usize = 4 << 10;
 const MAX_RESULT: usize = 1 << 20;
 /// Each instance, memory and table costs maps and bookkeeping even when it is empty.
 const MAX_INSTANCES: usize = 1_000;
@@ -111,7 +111,7 @@ pub(super) fn exceeded(limit: Limit, most: u64) -> Ending {
     Ending::failure(cause, format!("{what}; {key} under [limits] sets this"))
 }
 
-pub(super) fn check_result(text: String) -> Result<String> {
+pub(crate) fn check_result(text: String) -> Result<String> {
     if text.len() > MAX_RESULT {
         return Err(Error::Limit(
             "a result may be 1MiB long at most; print large output instead".into(),

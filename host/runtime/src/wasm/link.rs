@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{ExternType, Module};
@@ -17,8 +18,8 @@ use wasmtime_wasi::random::{WasiRandom, WasiRandomView};
 use super::bindings::ExecutorPre;
 use super::filter::FilterPre;
 use super::{Compiled, Guest, ModuleGuest, sockets};
-use crate::plugin::Shape;
-use crate::{Error, Result};
+use crate::plugin::PluginKind;
+use crate::{BoxError, Error, Result, TaskContext};
 
 pub(super) const WASI: &str = "0.2.12";
 const BGHOST: &str = "0.1.0";
@@ -39,6 +40,17 @@ const PACKAGES: [(&str, &str, AddToLinker); 8] = [
     ("wasi:http", WASI, wasmtime_wasi_http::p2::add_only_http_to_linker_async),
 ];
 
+/// An embedder's own package, such as `my:editor`, and what defines its interfaces.
+pub(crate) struct Interface {
+    pub(crate) package: String,
+    pub(crate) add: Box<Define>,
+}
+
+type Define = dyn Fn(&mut Linker<Guest>) -> wasmtime::Result<()> + Send + Sync;
+
+pub(crate) type NativeRun =
+    Box<dyn Fn(TaskContext) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>;
+
 /// A plugin's code, linked and ready to instantiate.
 pub(crate) type Code = Arc<Entry>;
 
@@ -47,17 +59,25 @@ pub(crate) enum Entry {
     Command(CommandPre<Guest>),
     Filter(FilterPre<Guest>),
     Module(wasmtime::InstancePre<ModuleGuest>),
+    Native(NativeRun),
 }
 
-pub(crate) fn link(label: &str, shape: Shape, compiled: Compiled) -> Result<Code> {
+pub(crate) fn link(
+    label: &str,
+    kind: PluginKind,
+    compiled: Compiled,
+    own: &[Interface],
+) -> Result<Code> {
+    // A filter has no rights at all, whatever an embedder's interface would let it do.
+    let own = if kind == PluginKind::Filter { &[] } else { own };
     let entry = match &compiled {
-        Compiled::Component(component) => link_component(component, shape),
+        Compiled::Component(component) => link_component(component, kind, own),
         Compiled::Module(module) => link_module(module),
     };
     entry.map(Arc::new).map_err(|error| {
         let (mut problems, fix) = match &compiled {
             Compiled::Component(component) => (
-                component_mismatches(component),
+                component_mismatches(component, own),
                 format!(
                     "upgrade bghost, or rebuild the plugin for bghost:plugin@{BGHOST} and WASI 0.2"
                 ),
@@ -75,21 +95,28 @@ pub(crate) fn link(label: &str, shape: Shape, compiled: Compiled) -> Result<Code
     })
 }
 
-fn linker_for(component: &Component) -> wasmtime::Result<Linker<Guest>> {
+fn linker_for(component: &Component, own: &[Interface]) -> wasmtime::Result<Linker<Guest>> {
     let (engine, ty) = (component.engine(), component.component_type());
     let imported: Vec<&str> = ty.imports(engine).map(|(name, _)| package_of(name)).collect();
     let mut linker = Linker::new(engine);
     for (_, _, add) in PACKAGES.iter().filter(|(package, ..)| imported.contains(package)) {
         add(&mut linker)?;
     }
+    for interface in own.iter().filter(|interface| imported.contains(&&*interface.package)) {
+        (interface.add)(&mut linker)?;
+    }
     Ok(linker)
 }
 
-fn link_component(component: &Component, shape: Shape) -> wasmtime::Result<Entry> {
-    let pre = linker_for(component)?.instantiate_pre(component)?;
-    match shape {
-        Shape::Executor => ExecutorPre::new(pre).map(Entry::Executor),
-        Shape::Filter => FilterPre::new(pre).map(Entry::Filter),
+fn link_component(
+    component: &Component,
+    kind: PluginKind,
+    own: &[Interface],
+) -> wasmtime::Result<Entry> {
+    let pre = linker_for(component, own)?.instantiate_pre(component)?;
+    match kind {
+        PluginKind::Executor => ExecutorPre::new(pre).map(Entry::Executor),
+        PluginKind::Filter => FilterPre::new(pre).map(Entry::Filter),
         _ => CommandPre::new(pre).map(Entry::Command),
     }
 }
@@ -113,9 +140,9 @@ fn package_of(interface: &str) -> &str {
 }
 
 /// wasmtime stops at the first import that it cannot satisfy. This finds them all.
-fn component_mismatches(component: &Component) -> Vec<String> {
+fn component_mismatches(component: &Component, own: &[Interface]) -> Vec<String> {
     let (engine, ty) = (component.engine(), component.component_type());
-    let Ok(mut linker) = linker_for(component) else { return Vec::new() };
+    let Ok(mut linker) = linker_for(component, own) else { return Vec::new() };
     let imports = ty.imports(engine).map(|(name, item)| ("imports", name, item.ty));
     let exports = ty.exports(engine).map(|(name, item)| ("exports", name, item.ty));
     let mut problems = Vec::new();
@@ -126,7 +153,9 @@ fn component_mismatches(component: &Component) -> Vec<String> {
         let Some((package, ours, _)) =
             PACKAGES.iter().find(|(package, ..)| *package == package_of(name))
         else {
-            problems.push(format!("it {verb} {name}, which bghost does not have"));
+            if !own.iter().any(|interface| interface.package == package_of(name)) {
+                problems.push(format!("it {verb} {name}, which bghost does not have"));
+            }
             continue;
         };
         let line = |version: &str| version.rsplit_once('.').map(|(line, _)| line.to_owned());

@@ -94,7 +94,10 @@ impl Sockets {
             return Ok(vec![address].into_iter());
         }
         let at = |port| Request::Net(Endpoint { host: host.clone(), port });
-        if !gate.grant().named_ports().any(|port| gate.would_allow(&at(Some(port)))) {
+        let may_be_service = !self.task.services.is_empty() && net::is_this_machine(&host);
+        if !may_be_service
+            && !gate.grant().named_ports().any(|port| gate.would_allow(&at(Some(port))))
+        {
             gate.permit(&at(None)).await.map_err(|_| ErrorCode::AccessDenied)?;
         }
         let found = net::resolve(&host, 0).await.map_err(|_| ErrorCode::NameUnresolvable)?;

@@ -9,10 +9,9 @@ use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
 
 use super::bindings::bghost::plugin::task::{Host, HostTurn, Message};
 use super::bindings::bghost::plugin::types;
-use super::limits::{MAX_TEXT, check_result, cut};
 use super::{Guest, GuestError};
-use crate::task::{self, Task};
-use crate::{Error, Progress, Stream};
+use crate::task::{self, Ending, Task};
+use crate::{Error, Progress};
 
 impl types::Host for Guest {}
 
@@ -56,36 +55,17 @@ impl Host for Guest {
         Ok(self.task.parent().map(|id| id.to_string()))
     }
 
-    async fn emit(&mut self, mut text: String) -> Result<()> {
-        let task = &self.task;
-        task.streams.room().await;
-        let shown = task.streams.is_attached() || task.streams.is_tapped();
-        text.push('\n');
-        task.write(Stream::Stdout, text.as_bytes())?;
-        if !shown {
-            text.pop();
-            cut(&mut text, MAX_TEXT);
-            task.host.table().event(task.id, vec![text], 0);
-        }
-        Ok(())
+    async fn emit(&mut self, text: String) -> Result<()> {
+        Ok(self.task().emit(text).await.map_err(Ending::from)?)
     }
 
-    async fn progress(&mut self, done: u64, total: Option<u64>, mut text: String) -> Result<()> {
-        cut(&mut text, MAX_TEXT);
-        let (host, id) = (self.task.host.clone(), self.task.id);
-        let held_back = host.table().set_progress(id, Progress { done, total, text });
-        if let Some(wait) = held_back {
-            tokio::spawn(async move {
-                tokio::time::sleep(wait).await;
-                host.table().announce_progress(id);
-            });
-        }
+    async fn progress(&mut self, done: u64, total: Option<u64>, text: String) -> Result<()> {
+        self.task().progress(Progress { done, total, text });
         Ok(())
     }
 
     async fn set_partial_result(&mut self, text: String) -> Result<Result<(), GuestError>> {
-        let set = |text| self.task.host.table().set_partial_result(self.task.id, text);
-        Ok(check_result(text).map(set).map_err(Into::into))
+        Ok(self.task().set_partial_result(text).map_err(Into::into))
     }
 
     async fn set_usage(&mut self, name: String, amount: u64) -> Result<Result<(), GuestError>> {
@@ -98,14 +78,6 @@ impl Host for Guest {
 
     async fn checkpoints(&mut self) -> Result<Result<Vec<String>, GuestError>> {
         Ok(self.task.checkpoints.inherited(&self.task).map_err(Into::into))
-    }
-
-    async fn take_turn(&mut self) -> Result<Result<Resource<Turn>, GuestError>> {
-        let turn = self.task.plugin.as_ref().map(|plugin| plugin.turn.clone()).unwrap_or_default();
-        Ok(match unless_stopped(&self.task, turn.lock_owned()).await {
-            Ok(_held) => Ok(self.table.push(Turn { _held })?),
-            Err(error) => Err(error),
-        })
     }
 
     async fn try_receive(&mut self) -> Result<Option<Message>> {
@@ -139,6 +111,14 @@ pub struct Turn {
 }
 
 impl HostTurn for Guest {
+    async fn take(&mut self) -> Result<Result<Resource<Turn>, GuestError>> {
+        let turn = self.task.plugin.as_ref().map(|plugin| plugin.turn.clone()).unwrap_or_default();
+        Ok(match unless_stopped(&self.task, turn.lock_owned()).await {
+            Ok(_held) => Ok(self.table.push(Turn { _held })?),
+            Err(error) => Err(error),
+        })
+    }
+
     async fn drop(&mut self, turn: Resource<Turn>) -> Result<()> {
         Ok(self.table.delete(turn).map(drop)?)
     }

@@ -11,7 +11,7 @@ use crate::notify::errno;
 const LISTENING: &str = "0A";
 
 /// The inodes of the sockets that could accept a connection to `address`.
-pub(super) fn on(address: SocketAddr) -> Result<Vec<u64>> {
+pub fn on(address: SocketAddr) -> Result<Vec<u64>> {
     let mut found = Vec::new();
     for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
         let file = match File::open(table) {

@@ -5,22 +5,25 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::Snapshot;
+
 /// What to check and to undo when a command has ended.
 #[derive(Debug, Default)]
 pub struct Watch {
-    /// Each path with its state, and with its contents if those are to be put back.
-    watched: Vec<(PathBuf, u64, Option<Vec<u8>>)>,
+    /// Each path with its state.
+    watched: Vec<(PathBuf, u64)>,
+    /// Those among them that are to be put back.
+    restored: Snapshot,
     /// Empty files that were made so that they could be granted.
     made: Vec<PathBuf>,
 }
 
 impl Watch {
     pub(super) fn add(&mut self, path: &Path, restore: bool) {
-        self.watched.push((
-            path.to_owned(),
-            state(path),
-            restore.then(|| fs::read(path).ok()).flatten(),
-        ));
+        self.watched.push((path.to_owned(), state(path)));
+        if restore {
+            self.restored.add(path);
+        }
     }
 
     /// Makes a path that does not exist: a file if its name has an extension, else a folder.
@@ -43,22 +46,10 @@ impl Watch {
                 fs::remove_file(path).ok();
             }
         }
-        let changed = self.watched.into_iter().filter(|(path, before, _)| state(path) != *before);
+        let changed = self.watched.into_iter().filter(|(path, before)| state(path) != *before);
+        let changed = changed.map(|(path, _)| path).collect();
+        self.restored.restore();
         changed
-            .map(|(path, _, contents)| {
-                // A new file, because the command may have left a link in the old one's place.
-                let is_in_place = path
-                    .parent()
-                    .is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real == folder));
-                if let Some(contents) = contents.filter(|_| is_in_place) {
-                    fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).ok();
-                    File::create_new(&path)
-                        .and_then(|mut file| std::io::Write::write_all(&mut file, &contents))
-                        .ok();
-                }
-                path
-            })
-            .collect()
     }
 }
 

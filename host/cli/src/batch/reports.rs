@@ -1,0 +1,170 @@
+//! What a batch leaves behind: the summary, JUnit XML, and the files that those go to.
+
+use std::fmt::Write as _;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anstyle::Style;
+use bghost::{Error, Status};
+use serde_json::json;
+use unicode_width::UnicodeWidthStr;
+
+use super::file::Item;
+use super::log::defused;
+use super::{End, Outcome};
+use crate::failure::Result;
+use crate::show;
+
+/// How much of the end of a task's output stands in the XML.
+const MAX_OUTPUT: u64 = 64 << 10;
+
+type Ended<'a> = [(&'a Item, &'a Outcome)];
+
+pub(super) fn summary(json: bool, ended: &Ended<'_>) -> Result<()> {
+    if json {
+        return ended.iter().try_for_each(|(item, outcome)| {
+            let mut fields = outcome.record().map_or_else(
+                || json!({"name": item.name, "error": outcome.explanation()}),
+                |it| json!(it),
+            );
+            (fields["status"], fields["output_file"]) = (json!(outcome.status()), json!(null));
+            outcome.fault.iter().for_each(|fault| fields["error"] = json!(fault));
+            show::report(true, &fields, String::new)
+        });
+    }
+    let width = ended.iter().map(|(item, _)| item.name.width()).max().unwrap_or(0).clamp(4, 32);
+    let mut text = format!("\n{:width$}  {:9}  {:>7}  DETAIL\n", "NAME", "STATUS", "TIME");
+    for (item, outcome) in ended {
+        let is_skipped = matches!(outcome.end, End::Skipped(_));
+        let color = show::status_color(if outcome.is_good {
+            Status::Completed
+        } else if is_skipped {
+            Status::Stopped
+        } else {
+            Status::Failed
+        });
+        let (style, name) = (
+            Style::new().fg_color(color.map(Into::into)),
+            show::fit(&show::line(&item.name), width),
+        );
+        let time = outcome
+            .record()
+            .and_then(|record| record.duration_ms)
+            .map(show::duration)
+            .unwrap_or_default();
+        let why = if outcome.is_good { String::new() } else { outcome.explanation() };
+        let why = show::fit(&show::line(why.lines().next().unwrap_or_default()), 58 - width);
+        let row =
+            format!("{name:width$}  {style}{:9}{style:#}  {time:>7}  {why}", outcome.status());
+        writeln!(text, "{}", defused(row.trim_end())).ok();
+    }
+    let (skipped, failed) = counts(ended);
+    write!(text, "\n{} passed, {failed} failed, {skipped} skipped", ended.len() - skipped - failed)
+        .ok();
+    show::report(false, &(), || text)
+}
+
+/// Those that were skipped, and those that failed.
+fn counts(ended: &Ended<'_>) -> (usize, usize) {
+    let skipped =
+        ended.iter().filter(|(_, outcome)| matches!(outcome.end, End::Skipped(_))).count();
+    (skipped, ended.iter().filter(|(_, outcome)| !outcome.is_good).count() - skipped)
+}
+
+pub(super) fn junit(file: &Path, ended: &Ended<'_>) -> String {
+    let quoted = |text: &str| show::escape_xml(text).replace('"', "&quot;").replace('\n', "&#10;");
+    let seconds = |outcome: &Outcome| {
+        outcome.record().and_then(|record| record.duration_ms).unwrap_or(0) as f64 / 1000.0
+    };
+    let (suite, (skipped, failed)) = (quoted(&file.to_string_lossy()), counts(ended));
+    let time: f64 = ended.iter().map(|(_, outcome)| seconds(outcome)).sum();
+    let totals = format!(
+        r#"name="{suite}" tests="{}" failures="{failed}" errors="0" skipped="{skipped}" time="{time:.3}""#,
+        ended.len()
+    );
+    let mut xml = format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n<testsuite {totals}>\n"
+    );
+    for (item, outcome) in ended {
+        let (name, why) = (quoted(&item.name), quoted(&outcome.explanation()));
+        writeln!(
+            xml,
+            r#"<testcase name="{name}" classname="{suite}" time="{:.3}">"#,
+            seconds(outcome)
+        )
+        .ok();
+        match outcome.end {
+            End::Skipped(_) => _ = writeln!(xml, r#"<skipped message="{why}"/>"#),
+            _ if !outcome.is_good => {
+                _ = writeln!(xml, r#"<failure message="{why}">{why}</failure>"#)
+            }
+            _ => {}
+        }
+        if let Some(record) = outcome.record() {
+            let mut lines = record
+                .output_file
+                .as_deref()
+                .and_then(|path| last_lines(path).ok())
+                .unwrap_or_default();
+            lines.extend(record.result.clone());
+            writeln!(xml, "<system-out>{}</system-out>", show::escape_xml(&lines.join("\n"))).ok();
+        }
+        xml += "</testcase>\n";
+    }
+    xml + "</testsuite>\n</testsuites>\n"
+}
+
+fn last_lines(path: &Path) -> io::Result<Vec<String>> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut bytes = vec![0; size.min(MAX_OUTPUT) as usize];
+    file.read_exact_at(&mut bytes, size.saturating_sub(MAX_OUTPUT))?;
+    Ok(bytes.split_inclusive(|byte| *byte == b'\n').map(show::output_line).collect())
+}
+
+/// Where a report goes. It is fixed before the tasks run, since one could put a link there.
+pub(super) enum Destination {
+    /// A pipe or a device.
+    Open(File),
+    /// A path with no link in it.
+    Path(PathBuf),
+}
+
+impl Destination {
+    pub(super) fn new(path: &Path) -> Result<Self> {
+        let find = || {
+            if path.starts_with("/dev") || path.metadata().is_ok_and(|found| !found.is_file()) {
+                return File::options().append(true).open(path).map(Self::Open);
+            }
+            let path = std::path::absolute(path)?;
+            let (folder, name) =
+                path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
+            fs::create_dir_all(folder)?;
+            rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+            Ok(Self::Path(folder.canonicalize()?.join(name)))
+        };
+        Ok(find().map_err(Error::io("write", path))?)
+    }
+
+    pub(super) fn write(self, mut contents: impl Read) -> Result<()> {
+        let path = match self {
+            Self::Open(mut file) => return Ok(io::copy(&mut contents, &mut file).map(drop)?),
+            Self::Path(path) => path,
+        };
+        let mut write = || {
+            let folder = path.parent().unwrap_or(&path);
+            if folder.ancestors().any(Path::is_symlink) {
+                return Err(io::Error::other("a task has put a link in the place of its folder"));
+            }
+            fs::create_dir_all(folder)?;
+            let mut file = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(folder)?;
+            io::copy(&mut contents, &mut file)?;
+            Ok(file.persist(&path).map(drop)?)
+        };
+        Ok(write().map_err(Error::io("write", &path))?)
+    }
+}

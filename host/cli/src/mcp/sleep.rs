@@ -1,0 +1,1 @@
+../../../../plugins/agent/src/sleep.rs
