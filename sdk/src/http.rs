@@ -210,7 +210,7 @@ fn describe(code: &ErrorCode) -> Error {
             "the server did not answer in time"
         }
         ErrorCode::TlsProtocolError => "TLS failed",
-        ErrorCode::HttpProtocolError => "the answer is not HTTP",
+        ErrorCode::HttpProtocolError => "the answer is not HTTP, or has over 100 headers",
         ErrorCode::InternalError(Some(text)) => text,
         other => return Error::failed(format_args!("{other:?}")),
     })

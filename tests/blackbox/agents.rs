@@ -115,6 +115,9 @@ fn an_answer_that_hits_its_token_limit_is_continued() {
     for api in APIS {
         let model = Model::scripted(api, [Move::Trail("The first ha"), say("lf and the second")]);
         world_for(&model).agent("").ok().prints("The first half and the second\n");
+        let model = Model::scripted(api, [Move::Trail("")]);
+        world_for(&model).agent("").fails().says("lower --effort");
+        assert_eq!(model.heard().len(), 1);
     }
 }
 

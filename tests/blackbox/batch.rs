@@ -198,7 +198,12 @@ fn a_wrong_file_is_refused_with_its_line_before_anything_runs() {
 #[test]
 fn a_task_cannot_forge_a_workflow_command() {
     let world = World::new().with("GITHUB_ACTIONS", "true");
-    world.write("forged", "::error::one\n  ::endgroup::\nx\r::add-mask::two\nsee ##[error]three\n\x1b[2K::warning::four");
+    world.write("forged", "::error::one\n  ::endgroup::\nx\r::add-mask::two\nsee ##[error]three\n\x1b[2K::warning::four\n#\u{200b}#[error]five");
+    let table = "name = '##[error]six' | sh = 'true'";
+    assert_eq!(
+        world.batch("--json --allow Bash", &[table]).ok().omits("##[").json()["name"],
+        "##[error]six"
+    );
     let outcome = world.batch(
         "--allow Bash",
         &[
@@ -209,6 +214,7 @@ fn a_task_cannot_forge_a_workflow_command() {
     let commands: Vec<_> = outcome
         .exits(1)
         .omits("##[")
+        .omits("#\u{200b}#[")
         .stdout
         .split(['\r', '\n'])
         .filter(|line| line.trim_start().starts_with("::"))

@@ -132,14 +132,45 @@ show(lambda: socket.socket(socket.AF_INET, socket.SOCK_STREAM, 262))  # MPTCP
 show(lambda: socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b""))
 own = socket.create_server(("127.0.0.1", 0))
 show(lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, own.getsockname()))
+show(lambda: libc.syscall(317 if os.uname().machine == "x86_64" else 277, 1, 8, 0))  # a seccomp listener
+show(lambda: fcntl.ioctl(os.open(".", os.O_RDONLY), 0x5000940E, bytes(8)))  # a btrfs subvolume
+stray = socket.socket(socket.AF_INET6)
+show(lambda: stray.bind(("fe80::1", 0, 0, 999999)))  # fails, but ties it to that interface
+show(stray.listen)
+show(socket.socket(socket.AF_INET6).listen)
 show(socket.socketpair)
 END"#;
     for world in World::at_each_abi() {
-        let expected = "CapEff:\t0000000000000000\nNoNewPrivs:\t1\nENOSYS EPERM EPERM EACCES EACCES EPROTONOSUPPORT EPERM ENOTSUP done ";
+        let expected = "CapEff:\t0000000000000000\nNoNewPrivs:\t1\nENOSYS EPERM EPERM EACCES EACCES EPROTONOSUPPORT EPERM ENOTSUP EBUSY EPERM ENODEV EACCES done done ";
         world.sh("", script).clean().prints(expected);
     }
     let datagram = "python3 -c 'import socket; socket.socket(socket.AF_INET, socket.SOCK_DGRAM)'";
     World::new().sh("--dangerously-disable-sandbox --allow Unsandboxed", datagram).ok();
+}
+
+#[test]
+fn another_programs_nameless_file_keeps_its_mode() {
+    let decoy = rustix::fs::memfd_create("decoy", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+    let mut holder =
+        Command::new("sleep").arg("120").stdin(decoy.try_clone().unwrap()).spawn().unwrap();
+    let world = World::new();
+    world
+        .sh("", &format!("python3 -c 'import os; os.chmod(\"/proc/{}/fd/0\", 0o400)'", holder.id()))
+        .fails();
+    assert_eq!(rustix::fs::fstat(&decoy).unwrap().st_mode & 0o777, 0o777);
+    world
+        .sh("", "exec 3>own; rm own; chmod 400 /dev/fd/3; stat -Lc %a /dev/fd/3")
+        .clean()
+        .prints("400\n");
+    holder.kill().and_then(|()| holder.wait()).unwrap();
+}
+
+#[test]
+fn no_device_opens_for_its_ioctls_alone() {
+    let open = |mode| format!("python3 -c 'import os; os.open(\"/dev/null\", {mode})'");
+    let world = World::new().with("BGHOST_LANDLOCK_ABI", "4");
+    world.sh("", &open(3)).fails().says("Permission denied");
+    world.sh("", &open(2)).clean();
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! bghost with other people's programs: toolchains, a registry and a terminal multiplexer.
 
 mod authoring;
+mod manual;
 mod registry;
 mod top;
 

@@ -139,6 +139,10 @@ fn redact_masks_secrets_and_leaves_the_rest() {
         ("postgres://me:p@ss@db:5432/x", "postgres://me:[redacted]@db:5432/x"),
         (&format!("{}\nAAAA\n{}\nafter", key("BEGIN"), key("END")), "[redacted]\nafter"),
         (
+            &(key("BEGIN") + "\n" + &("Ab+/".repeat(16) + "\n").repeat(500) + &key("END")),
+            "[redacted]",
+        ),
+        (
             "tokens=5, the password is wrong, sk-learn, é",
             "tokens=5, the password is wrong, sk-learn, é",
         ),

@@ -5,7 +5,7 @@ use std::fs;
 use crate::support::{Server, Terminal, World, guest, hang_up, repository, respond, run};
 
 /// Writes the probe with a manifest that has these capabilities.
-fn release(world: &World, file: &str, name: &str, capabilities: &[&str]) {
+pub(crate) fn release(world: &World, file: &str, name: &str, capabilities: &[&str]) {
     let declared: String =
         capabilities.iter().map(|rule| format!("'{rule}' = 'it wants to'\n")).collect();
     let section =

@@ -44,9 +44,7 @@ pub(crate) fn repository() -> PathBuf {
 }
 
 pub(crate) fn bghost() -> String {
-    copy().map_or(env!("CARGO_BIN_EXE_bghost").to_owned(), |copy| {
-        format!("{}/bghost", copy.display())
-    })
+    env::var("BGHOST_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_bghost").to_owned())
 }
 
 /// The path of a test guest, or of a committed plugin.

@@ -50,7 +50,8 @@ pub(crate) fn build(sh: &Shell) -> Result<()> {
 }
 
 fn rust(sh: &Shell, out: &Path) -> Result<()> {
-    let all: &[&str] = &["answer", "hello", "probe", "slow-filter", "steps-filter", "worker"];
+    let all: &[&str] =
+        &["answer", "hello", "probe", "slow-filter", "steps-filter", "unruly", "worker"];
     for (target, packages, suffix) in
         [("wasm32-wasip2", all, ""), ("wasm32-wasip1", &["probe"], "-p1")]
     {

@@ -1,6 +1,7 @@
 //! The project's chores. Each installs the tools that it needs under `target/tools`.
 
 mod clients;
+mod fuzz;
 mod guests;
 mod install;
 mod lint;
@@ -21,6 +22,8 @@ cargo xtask CHORE
   test [ARG…]    build the test guests and run every test; arguments go to `cargo test`
   unprivileged   run just the second pass: no root, and a seccomp filter like Docker's
   clients        run just the tests of the editors' clients and of MCP
+  stress [SEED]  run the stress and fault suite at full size
+  fuzz [SECONDS] fuzz each parser, for a minute by default
   lint           run the formatters' checks and the linters
   bench [NAME…]  time bghost beside its peers, installing them first
   plugins        rebuild the committed .wasm files in plugins/
@@ -53,6 +56,21 @@ fn main() -> Result<()> {
             tools::peers(sh)?;
             cmd!(sh, "cargo bench --locked -p bghost-cli --bench speed -- {rest...}").run()?;
         }
+        "stress" => {
+            guests::build(sh)?;
+            cmd!(sh, "cargo build --locked --release").run()?;
+            let clock = || std::time::UNIX_EPOCH.elapsed().map(|now| now.as_secs().to_string());
+            let seed = rest.first().cloned().map_or_else(clock, Ok)?;
+            println!("the seed is {seed}");
+            cmd!(
+                sh,
+                "cargo test --locked --test blackbox -- stress:: --nocapture --test-threads 1"
+            )
+            .env("BGHOST_STRESS", seed)
+            .env("BGHOST_TEST_BINARY", sh.current_dir().join("target/release/bghost"))
+            .run()?;
+        }
+        "fuzz" => fuzz::run(sh, rest)?,
         "unprivileged" => unprivileged::test(sh, rest)?,
         "clients" => clients::test(sh)?,
         "lint" => lint::run(sh)?,

@@ -67,6 +67,13 @@ pub(crate) fn conda(sh: &Shell, name: &str, packages: &str) -> Result<PathBuf> {
     Ok(install(sh, name, packages, create)?.join("bin"))
 }
 
+/// The folder with a crate's programs.
+pub(crate) fn cargo(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
+    let build =
+        |folder: &PathBuf| Ok(cmd!(sh, "cargo install --locked {package} --root {folder}").run()?);
+    Ok(install(sh, name, package, build)?.join("bin"))
+}
+
 /// Unpacks a Debian package that needs no others.
 fn debian(sh: &Shell, package: &str) -> Result<PathBuf> {
     install(sh, package, "Debian's", |folder| {
@@ -91,10 +98,7 @@ pub(crate) fn rust_target(sh: &Shell, target: &str) -> Result<()> {
 
 /// What the benchmark compares bghost with.
 pub(crate) fn peers(sh: &Shell) -> Result<()> {
-    let wasmtime = "wasmtime-cli@48.0.8";
-    install(sh, "wasmtime", wasmtime, |folder| {
-        Ok(cmd!(sh, "cargo install --locked {wasmtime} --root {folder}").run()?)
-    })?;
+    cargo(sh, "wasmtime", "wasmtime-cli@48.0.8")?;
     conda(sh, "bwrap", "bubblewrap")?;
     conda(sh, "jq", "jq")?;
     conda(sh, "rg", "ripgrep")?;

@@ -36,7 +36,6 @@ pub(crate) fn test(sh: &Shell, arguments: &[String]) -> Result<()> {
         ("target/guests", "target/guests"),
         ("plugins", "plugins"),
         ("docs", "docs"),
-        ("README.md", "README.md"),
         ("tests/formats", "tests/formats"),
         (&format!("{toolchain}/bin"), "rust/bin"),
         (&format!("{toolchain}/lib"), "rust/lib"),
@@ -54,7 +53,8 @@ pub(crate) fn test(sh: &Shell, arguments: &[String]) -> Result<()> {
         .args(arguments)
         .current_dir(copy)
         .env_clear()
-        .env("BGHOST_TEST_COPY", copy);
+        .env("BGHOST_TEST_COPY", copy)
+        .env("BGHOST_TEST_BINARY", copy.join("bghost"));
     tests.env("PATH", format!("{}/rust/bin:{}", copy.display(), sh.var("PATH")?));
     if rustix::process::geteuid().is_root() {
         tests.uid(NOBODY).gid(NOBODY);

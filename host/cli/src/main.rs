@@ -47,7 +47,7 @@ fn run(cli: Cli) -> Result<u8> {
 }
 
 fn start_tracing(is_session_host: bool) -> Result<()> {
-    let default = is_session_host.then(|| "warn".to_owned());
+    let default = is_session_host.then(|| "bghost=warn".to_owned());
     let Some(filter) = env::var("BGHOST_LOG").ok().or(default) else { return Ok(()) };
     let filter: Targets = filter.parse().map_err(|error| {
         Failure::usage(format!("BGHOST_LOG is wrong: {error}; write it like debug or bghost=debug"))

@@ -3,6 +3,7 @@
 mod add;
 mod build;
 mod cases;
+mod registry;
 mod remote;
 mod scaffold;
 mod watch;
@@ -52,7 +53,7 @@ pub(crate) async fn run(context: &Context, command: PluginCommand) -> Result<u8>
         PluginCommand::Push { file, reference } => {
             let file = context.cwd.join(file);
             let plugin = context.host()?.check(&file.to_string_lossy(), &context.cwd).await?;
-            let pinned = remote::push(&file, &plugin, &reference).await?;
+            let pinned = registry::push(&file, &plugin, &reference).await?;
             show::report(json, &json!({"reference": pinned, "digest": plugin.digest}), || pinned)?;
         }
     }

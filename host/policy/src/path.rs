@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 
 use crate::Error;
 
@@ -76,7 +76,7 @@ enum Segment {
     /// `**`: any number of folders.
     Deep,
     /// A name. It always matches its own text, so that `[id].tsx` means the file of that name too.
-    Name(String, Option<GlobMatcher>),
+    Name(String, Option<Arc<(Glob, OnceLock<GlobMatcher>)>>),
 }
 
 /// How a path lies to a pattern.
@@ -153,11 +153,15 @@ impl PathPattern {
     }
 
     fn step(&self, states: u64, name: &OsStr) -> u64 {
+        // Compiling is slow, and most rules never meet a path in their folder.
+        let matches = |(glob, compiled): &(Glob, OnceLock<GlobMatcher>)| {
+            compiled.get_or_init(|| glob.compile_matcher()).is_match(name)
+        };
         let live = self.globs.iter().enumerate().filter(|(at, _)| states & (1 << at) != 0);
         live.fold(0, |next, (at, segment)| match segment {
             Segment::Deep => next | 1 << at,
             Segment::Name(text, glob)
-                if name == text.as_str() || glob.as_ref().is_some_and(|g| g.is_match(name)) =>
+                if name == text.as_str() || glob.as_deref().is_some_and(matches) =>
             {
                 next | 2 << at
             }
@@ -184,7 +188,9 @@ impl Segment {
                 .help("write the path without `..`")),
             _ if !is_glob(name) => Ok(Segment::Name(name.to_owned(), None)),
             _ => match GlobBuilder::new(name).backslash_escape(false).build() {
-                Ok(glob) => Ok(Segment::Name(name.to_owned(), Some(glob.compile_matcher()))),
+                Ok(glob) => {
+                    Ok(Segment::Name(name.to_owned(), Some((glob, OnceLock::new()).into())))
+                }
                 Err(error) => Err(Error::new(format!("bad glob `{whole}`: {}", error.kind()))
                     .help("write [[] or [{] for the character itself; {a,b} cannot hold a /")),
             },

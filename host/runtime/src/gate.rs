@@ -284,7 +284,11 @@ impl Gate {
         state.recorded.insert(key);
         drop(state);
         let request = request.spell(self.grant.places());
-        self.host.table().decided(self.task, request, why, denial, room == 1);
+        let mut table = self.host.table();
+        table.decided(self.task, request, why, denial, room == 1);
+        if listed {
+            table.announce(self.task);
+        }
     }
 }
 

@@ -6,13 +6,14 @@ mod secrets;
 mod tls;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::secrets::Credential;
@@ -20,6 +21,7 @@ pub(crate) use self::tls::Tls;
 use crate::policy::{Denial, Endpoint, NetHost, Request, Why};
 use crate::task::Task;
 
+const MAX_LOOKUPS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_HEAD: usize = 64 << 10;
 
@@ -99,7 +101,7 @@ impl<'a> Route<'a> {
     /// A connection, through the machine's proxy if it has one.
     pub(crate) async fn tunnel(&self) -> Result<TcpStream, DialError> {
         let Some(proxy) = self.proxy("https")? else { return self.direct().await };
-        let (mut stream, endpoint) = (reach(&proxy).await?, self.endpoint);
+        let (mut stream, endpoint) = (reach(self.task, &proxy).await?, self.endpoint);
         let credentials = credentials_line(&proxy);
         let request =
             format!("CONNECT {endpoint} HTTP/1.1\r\nHost: {endpoint}\r\n{credentials}\r\n");
@@ -120,7 +122,7 @@ impl<'a> Route<'a> {
     /// request must name its whole URL.
     pub(crate) async fn for_http(&self) -> Result<(TcpStream, Option<Intercept>), DialError> {
         match self.proxy("http")? {
-            Some(proxy) => Ok((reach(&proxy).await?, Some(proxy))),
+            Some(proxy) => Ok((reach(self.task, &proxy).await?, Some(proxy))),
             None => Ok((self.direct().await?, None)),
         }
     }
@@ -143,7 +145,8 @@ impl<'a> Route<'a> {
     }
 
     async fn direct(&self) -> Result<TcpStream, DialError> {
-        let all = resolve(&self.endpoint.host, self.endpoint.port.unwrap_or_default()).await?;
+        let all =
+            resolve(self.task, &self.endpoint.host, self.endpoint.port.unwrap_or_default()).await?;
         Ok(connect(&self.usable(&all).await?).await?)
     }
 
@@ -186,7 +189,7 @@ fn is_local(host: &NetHost) -> bool {
     }
 }
 
-async fn reach(proxy: &Intercept) -> io::Result<TcpStream> {
+async fn reach(task: &Task, proxy: &Intercept) -> io::Result<TcpStream> {
     let uri = proxy.uri();
     if uri.scheme_str() != Some("http") {
         return Err(io::Error::other(format!(
@@ -194,12 +197,12 @@ async fn reach(proxy: &Intercept) -> io::Result<TcpStream> {
         )));
     }
     let addresses =
-        resolve(&NetHost::new(uri.host().unwrap_or_default()), uri.port_u16().unwrap_or(80))
+        resolve(task, &NetHost::new(uri.host().unwrap_or_default()), uri.port_u16().unwrap_or(80))
             .await?;
     connect(&addresses).await
 }
 
-pub(crate) async fn resolve(host: &NetHost, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(crate) async fn resolve(task: &Task, host: &NetHost, port: u16) -> io::Result<Vec<SocketAddr>> {
     let with_port = |addresses: &[IpAddr]| {
         addresses.iter().map(|address| SocketAddr::new(*address, port)).collect()
     };
@@ -209,7 +212,16 @@ pub(crate) async fn resolve(host: &NetHost, port: u16) -> io::Result<Vec<SocketA
         NetHost::Name(_) if is_local(host) => {
             Ok(with_port(&[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]))
         }
-        NetHost::Name(name) => Ok(tokio::net::lookup_host((&**name, port)).await?.collect()),
+        NetHost::Name(name) => {
+            // A lookup cannot be cancelled, and holds one of the threads that all tasks share.
+            let lookups = task.lookups.get_or_init(|| Semaphore::new(MAX_LOOKUPS).into());
+            let (turn, name) = (lookups.clone().acquire_owned().await, name.clone());
+            let look_up = move || {
+                let _turn = turn;
+                Ok((name, port).to_socket_addrs()?.collect())
+            };
+            tokio::task::spawn_blocking(look_up).await?
+        }
         NetHost::Unix(_) => Err(io::ErrorKind::InvalidInput.into()),
     }
 }

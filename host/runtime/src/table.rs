@@ -252,6 +252,8 @@ impl Table {
             record.output_file = None;
         }
         let record = row.record.clone();
+        // Long enough to have made the heap grow, and for giving it back to cost nothing beside it.
+        let ran_long = record.duration_ms >= Some(100);
         self.live -= 1;
         for ancestor in &task.ancestors {
             let Some(below) = self.descendants.get_mut(ancestor) else { continue };
@@ -272,6 +274,9 @@ impl Table {
         }
         self.admit();
         self.prune();
+        if self.live == 0 && ran_long {
+            bghost_sandbox::release_free_memory();
+        }
     }
 
     /// Asks a task and all below it to stop. Returns those that have yet to end.
@@ -400,9 +405,6 @@ impl Table {
             denial: denial.cloned(),
             last,
         });
-        if !allowed {
-            self.announce(task);
-        }
         self.rotate_journal();
     }
 
@@ -420,7 +422,7 @@ impl Table {
         self.announce(id);
     }
 
-    fn announce(&self, id: TaskId) {
+    pub(crate) fn announce(&self, id: TaskId) {
         if let Some(changes) = self.changes.as_ref().filter(|changes| changes.receiver_count() > 0)
             && let Ok(record) = self.get(id)
         {

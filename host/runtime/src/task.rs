@@ -33,6 +33,8 @@ use crate::{Error, Result};
 const MAX_MESSAGE: usize = 64 << 10;
 const MAX_NOTICES: usize = 20;
 const MAX_MAILBOX: usize = 256;
+/// Less, since a thousand children can be queued.
+const MAX_QUEUED_MAIL: usize = 256 << 10;
 
 /// A task that has not ended yet: all that its guest, its driver and the table share.
 pub(crate) struct Task {
@@ -57,6 +59,8 @@ pub(crate) struct Task {
     pub(crate) agent: Option<Arc<Role>>,
     pub(crate) checkpoints: checkpoints::Checkpoints,
     pub(crate) processes: Processes,
+    /// Turns at looking up a name.
+    pub(crate) lookups: OnceLock<Arc<tokio::sync::Semaphore>>,
     pub(crate) limits: Limits,
     /// When it must end at the latest: by its parent's timeout, and by its own once it runs.
     pub(crate) inherited_deadline: Option<Instant>,
@@ -130,6 +134,7 @@ impl Task {
             agent: None,
             checkpoints: Default::default(),
             processes: Default::default(),
+            lookups: Default::default(),
             limits,
             inherited_deadline: None,
             deadline: Default::default(),
@@ -192,6 +197,12 @@ impl Task {
         self.control.update(|control| {
             if control.mailbox.len() >= MAX_MAILBOX {
                 return Err(Error::Limit(format!("task {id} has {MAX_MAILBOX} unread messages")));
+            }
+            let held = || control.mailbox.iter().map(|message| message.text.len()).sum::<usize>();
+            if !control.admitted && held() + text.len() > MAX_QUEUED_MAIL {
+                return Err(Error::Limit(format!(
+                    "task {id} is queued, and takes 256KiB of messages at most"
+                )));
             }
             control.mailbox.push_back(Message { sender, text });
             Ok(())

@@ -16,7 +16,7 @@ mod trap;
 
 use std::sync::Arc;
 
-use wasmtime::{Engine, Store, UpdateDeadline};
+use wasmtime::{Engine, Store};
 
 use self::bindings::bghost::plugin::types::Error as GuestError;
 pub(crate) use self::engine::{Compiled, Engines};
@@ -108,10 +108,7 @@ fn new_store<T: Limited>(engine: &Engine, task: &Task, guest: T) -> Store<T> {
     // This also bounds the handles that a guest makes for resources of its own. It is the looser
     // of the two counts, since a borrowed handle counts twice.
     store.set_max_component_handles(task.limits.amount(Limit::Handles).saturating_mul(4));
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(|_| {
-        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
-    });
+    task.host.plugins.engines.share_time(&mut store);
     store
 }
 

@@ -63,22 +63,25 @@ const NAMESPACES: c_int = CLONE_NEWUSER
     | CLONE_NEWUTS
     | CLONE_NEWCGROUP;
 
-const FORBIDDEN_IOCTLS: [u32; 10] = [
+const FORBIDDEN_IOCTLS: [u32; 11] = [
     // Typing into a terminal.
     TIOCSTI as u32,
     TIOCLINUX as u32,
     // Changing a file through a descriptor that only reads: flags in both widths, extended flags,
-    // version, verity, encryption.
+    // version, verity, encryption, FAT's attributes.
     0x4008_6602,
     0x4004_6602,
     0x401c_5820,
     0x4008_7602,
     0x4080_6685,
     0x800c_6613,
+    0x4004_7211,
     // FIOSETOWN and SIOCSPGRP, which aim a socket's signals.
     0x8901,
     0x8902,
 ];
+/// The family of requests with which btrfs makes subvolumes and snapshots, unseen by Landlock.
+const BTRFS: u32 = 0x9400;
 const F_SETOWN_EX: u32 = 15;
 
 /// The calls whose first argument is a process that they change.
@@ -100,7 +103,14 @@ pub(crate) fn build(abi: u8) -> Vec<sock_filter> {
     add(&ABSENT, &[(Always, Fail(ENOSYS))]);
     add(&FORBIDDEN, &[(Always, Fail(EPERM))]);
     add(&[SYS_clone, SYS_unshare], &[(HasAny(0, NAMESPACES as u32), Fail(EPERM))]);
-    add(&[SYS_ioctl], &FORBIDDEN_IOCTLS.map(|request| (Is(1, request), Fail(EPERM))));
+    let forbidden = FORBIDDEN_IOCTLS.map(|request| (Is(1, request), Fail(EPERM)));
+    let cloning = [FICLONE, FICLONERANGE].map(|request| (Is(1, request as u32), Allow));
+    add(
+        &[SYS_ioctl],
+        &[&forbidden[..], &cloning, &[(Masked(1, 0xff00, BTRFS), Fail(EPERM))]].concat(),
+    );
+    // The kernel refuses a second broker only while the first lives.
+    add(&[SYS_seccomp], &[(HasAny(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32), Fail(EBUSY))]);
 
     add(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen], &[(Always, Notify)]);
     // TCP Fast Open connects without `connect`.
@@ -121,17 +131,20 @@ pub(crate) fn build(abi: u8) -> Vec<sock_filter> {
         add(&[SYS_fcntl], &[(Is(1, F_SETOWN as u32), Notify), (Is(1, F_SETOWN_EX), Fail(EPERM))]);
         add(&[SYS_pidfd_open, SYS_pidfd_send_signal], &[(Always, Fail(ENOSYS))]);
     }
-    if abi < 3 {
-        // Opening to read and to truncate passes for reading. So does the access mode 3.
-        let truncating = |flags| {
-            [O_RDONLY, O_ACCMODE].map(|mode| {
-                (Masked(flags, (O_ACCMODE | O_TRUNC) as u32, (mode | O_TRUNC) as u32), Fail(EACCES))
-            })
+    if abi < 5 {
+        let unseen = |flags| {
+            let opening = |mask, value| (Masked(flags, mask as u32, value as u32), Fail(EACCES));
+            // The access mode 3 needs no right, and gives a device's ioctls. Before ABI 3, opening
+            // to read and to truncate passes for reading.
+            let both = [opening(O_ACCMODE, O_ACCMODE), opening(O_ACCMODE | O_TRUNC, O_TRUNC)];
+            both[..if abi < 3 { 2 } else { 1 }].to_vec()
         };
-        add(&[SYS_openat], &truncating(2));
+        add(&[SYS_openat], &unseen(2));
         #[cfg(target_arch = "x86_64")]
-        add(&[SYS_open], &truncating(1));
+        add(&[SYS_open], &unseen(1));
         add(&[SYS_openat2], &[(Always, Fail(ENOSYS))]);
+    }
+    if abi < 3 {
         add(&[SYS_truncate], &[(Always, Notify)]);
     }
     bpf::assemble(rules, UNKNOWN)

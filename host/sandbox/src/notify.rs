@@ -14,6 +14,15 @@ use rustix::io::{Errno, Result};
 
 use crate::check;
 
+/// Paths that mean whoever opens them, and where each leads in that one's folder of `/proc`.
+const OWN_FILES: [(&str, &str); 6] = [
+    ("/proc/self", ""),
+    ("/proc/thread-self", ""),
+    ("/dev/fd", "fd"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+    ("/dev/stderr", "fd/2"),
+];
 const PATH_MAX: usize = 4096;
 
 pub(crate) struct Listener(Rc<OwnedFd>);
@@ -169,12 +178,13 @@ impl Call {
     /// A handle on what `path` means to the caller, from its descriptor `from`. An empty path means
     /// that descriptor itself.
     pub(crate) fn open(&self, from: i32, path: &Path, follow: bool) -> Result<Opened> {
-        let own = ["/proc/self", "/proc/thread-self"]
-            .iter()
-            .find_map(|prefix| path.strip_prefix(prefix).ok());
+        let own = OWN_FILES.iter().find_map(|(prefix, meant)| {
+            Some(Path::new(meant).join(path.strip_prefix(prefix).ok()?))
+        });
         let is_empty = path.as_os_str().is_empty();
+        let is_callers = is_empty || own.as_deref().and_then(Path::parent) == Some("fd".as_ref());
         let full = match own {
-            Some(rest) => Path::new("/proc").join(self.thread.to_string()).join(rest),
+            Some(rest) => Path::new("/proc").join(self.thread.to_string()).join(rest.components()),
             None if is_empty => self.descriptor_path(from),
             None => self.descriptor_path(from).join(path),
         };
@@ -182,7 +192,7 @@ impl Call {
         let file = rustix::fs::open(full, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let path = fs::read_link(&handle).map_err(errno)?;
-        self.confirm().map(|()| Opened { file, handle, path })
+        self.confirm().map(|()| Opened { file, handle, path, is_callers })
     }
 }
 
@@ -193,4 +203,6 @@ pub(crate) struct Opened {
     pub(crate) handle: PathBuf,
     /// Where it lies.
     pub(crate) path: PathBuf,
+    /// The caller named it by a descriptor of its own. The broker can also reach other programs'.
+    pub(crate) is_callers: bool,
 }

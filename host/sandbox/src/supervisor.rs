@@ -101,6 +101,8 @@ struct Supervisor<'a> {
     status: Option<WaitStatus>,
     /// The command was still running when it was told to stop.
     stopped: bool,
+    /// The processes that were sent SIGTERM.
+    told: Vec<Pid>,
 }
 
 fn start<'a>(
@@ -150,6 +152,7 @@ fn start<'a>(
         broker,
         status: None,
         stopped: false,
+        told: Vec::new(),
     })
 }
 
@@ -175,10 +178,13 @@ impl Supervisor<'_> {
             }
             // The broker stays until they are dead: without it their calls would fail and they might
             // act on that.
-            while tree::kill_children(|_| true)
-                && self.reap_one(WaitOptions::empty()) == Some(true)
-                && self.reap()
-            {}
+            while self.reap() {
+                tree::kill_children(|_| true);
+                // The end of a child that another process traces sends no signal.
+                let pause = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+                rustix::event::poll(&mut [PollFd::new(children, PollFlags::IN)], Some(&pause)).ok();
+                rustix::io::read(children, &mut [0; 1024]).ok();
+            }
         }
         let (code, signal) = self
             .status
@@ -193,23 +199,21 @@ impl Supervisor<'_> {
 
     /// Reaps the children that have ended. Returns whether any are left.
     fn reap(&mut self) -> bool {
-        loop {
-            match self.reap_one(WaitOptions::NOHANG) {
-                Some(true) => {}
-                left => return left.is_some(),
+        // A child may have asked `clone` for another signal than SIGCHLD.
+        let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+        while let Ok(reaped) = process::wait(WaitOptions::NOHANG | any_kind) {
+            let Some((pid, status)) = reaped else { return true };
+            if pid == self.command && self.status.is_none() {
+                self.status = Some(status);
+                if self.stopped {
+                    // It may have been forking just as the signals went out.
+                    tree::children()
+                        .filter(|pid| !self.told.contains(pid))
+                        .for_each(tree::terminate);
+                }
             }
         }
-    }
-
-    /// Whether a child was reaped. `None` when there is no child.
-    fn reap_one(&mut self, options: WaitOptions) -> Option<bool> {
-        // A child may have asked `clone` for another signal than SIGCHLD.
-        let reaped =
-            process::wait(options | WaitOptions::from_bits_retain(libc::__WALL as u32)).ok()?;
-        if let Some((_, status)) = reaped.filter(|(pid, _)| *pid == self.command) {
-            self.status.get_or_insert(status);
-        }
-        Some(reaped.is_some())
+        false
     }
 
     /// Waits for one thing to do, and does it. Returns false when everything is to be killed.
@@ -240,7 +244,8 @@ impl Supervisor<'_> {
             // A command that has just exited by itself keeps its own status.
             Some(Order::Terminate) if self.reap() && self.status.is_none() => {
                 self.stopped = true;
-                tree::terminate_descendants();
+                self.told = tree::descendants();
+                self.told.iter().copied().for_each(tree::terminate);
             }
             Some(Order::Probe)
                 if tree::descendants().into_iter().any(|pid| is_reading(pid, self.input)) =>

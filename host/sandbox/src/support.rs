@@ -116,10 +116,17 @@ impl Support {
             ),
             (
                 "network",
-                (
-                    Enforced,
-                    "sockets are tied to loopback, and the broker makes each connection".to_owned(),
-                ),
+                match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref() {
+                    Ok("2\n" | "3\n") => (
+                        Weaker,
+                        "ptrace_scope is above 1, so the broker cannot read an address or a path, and \
+                         every connection and chmod fails".to_owned(),
+                    ),
+                    _ => (
+                        Enforced,
+                        "sockets are tied to loopback, and the broker makes each connection".to_owned(),
+                    ),
+                },
             ),
             ("signals", brokered_below(6, "signals")),
             (

@@ -89,10 +89,8 @@ pub(crate) fn is_descendant(pid: Pid) -> bool {
     ancestors.any(|stat| stat.parent == Some(process::getpid()))
 }
 
-pub(crate) fn terminate_descendants() {
-    for pid in descendants() {
-        process::kill_process(pid, Signal::TERM).ok();
-        // One that is suspended would not act on it.
-        process::kill_process(pid, Signal::CONT).ok();
-    }
+pub(crate) fn terminate(pid: Pid) {
+    process::kill_process(pid, Signal::TERM).ok();
+    // One that is suspended would not act on it.
+    process::kill_process(pid, Signal::CONT).ok();
 }

@@ -63,7 +63,12 @@ impl Agent<'_> {
                 self.task.set_usage(name, *total)?;
             }
             self.task.progress(turn, Some(most), "");
-            if !message.text.trim().is_empty() {
+            if message.text.trim().is_empty() {
+                if stop == Stop::Length && message.calls.is_empty() {
+                    let problem = "the model used all of its tokens on thinking; lower --effort";
+                    return Err(Error::new(ErrorKind::Limit, problem));
+                }
+            } else {
                 self.answer.truncate(if was_cut { self.answer.len() } else { 0 });
                 self.answer += &message.text;
                 self.task.set_partial_result(&self.answer)?;

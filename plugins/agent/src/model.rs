@@ -144,6 +144,9 @@ impl<'a> Model<'a> {
         Failure::Final(Error::failed(match status {
             _ if may_pass => return Failure::Passing(problem, pause),
             401 | 403 => format!("{problem}\n  fix: check {prefix}_API_KEY"),
+            400 if said.contains("reasoning_effort") => {
+                format!("{problem}\n  fix: pass --effort none, or name another --model")
+            }
             404 => format!("{problem}\n  fix: check --model and {prefix}_BASE_URL"),
             _ => problem,
         }))

@@ -25,6 +25,8 @@ pub(crate) struct Message {
     pub(crate) calls: Vec<Call>,
     /// Anthropic's own blocks, since thinking must go back unchanged and in its place.
     pub(crate) blocks: Vec<Value>,
+    /// The thinking of an OpenAI-compatible server, some of which want it back.
+    pub(crate) reasoning: String,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -54,12 +56,16 @@ impl<'a> Transcript<'a> {
             Ok((VERSION, entry)) => Ok(entry),
             _ => Err(Error::failed("a newer bghost saved this transcript; upgrade to continue it")),
         };
-        let entries = task.checkpoints()?.iter().map(read).collect::<Result<Vec<Entry>>>()?;
+        let mut entries = task.checkpoints()?.iter().map(read).collect::<Result<Vec<Entry>>>()?;
         entries.iter().for_each(show);
         let mut open = Vec::new();
-        for entry in &entries {
+        for entry in &mut entries {
             match entry {
-                Entry::Model(message) => open = message.calls.clone(),
+                Entry::Model(message) => {
+                    open = message.calls.clone();
+                    // Thinking is bound to the system prompt and the tools, which may have changed.
+                    message.blocks.clear();
+                }
                 Entry::Tool { call, .. } => open.retain(|open| open.id != *call),
                 Entry::User(_) => {}
             }

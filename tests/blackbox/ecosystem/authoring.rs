@@ -8,7 +8,7 @@ use super::tool;
 use crate::support::{Server, World, repository, run};
 
 /// An author's machine.
-fn workshop() -> World {
+pub(super) fn workshop() -> World {
     let folders = [tool("python/bin"), tool("node/node_modules/.bin")];
     let path =
         env::join_paths(folders.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())))

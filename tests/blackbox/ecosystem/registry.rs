@@ -1,7 +1,7 @@
 //! `plugin push` and `add`, against Docker's own registry.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 
 use super::tool;
@@ -10,34 +10,41 @@ use crate::support::{World, eventually, guest, run};
 /// The user `me`, with the password `pw` in bcrypt.
 const USERS: &str = "me:$2b$04$aaaaaaaaaaaaaaaaaaaaaeYth2cWkJhEDbk8tK7hfTsaeDVTvfC/e";
 
-struct Registry(Child);
+pub(super) struct Registry {
+    process: Child,
+    pub(super) address: SocketAddr,
+}
+
+impl Registry {
+    /// It keeps its files in the workspace's `data`.
+    pub(super) fn start(world: &World, more_settings: &str) -> Self {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let settings = format!(
+            "version: 0.1\nstorage: {{filesystem: {{rootdirectory: $ROOT/work/data}}}}\n\
+             http: {{addr: '{address}'}}\n{more_settings}"
+        );
+        world.write("registry.yml", world.expand(&settings));
+        let mut serve =
+            world.program(tool("docker-registry/usr/bin/docker-registry").to_str().unwrap());
+        serve.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null());
+        let registry = Self { process: serve.spawn().unwrap(), address };
+        eventually("the registry", || TcpStream::connect(address).ok());
+        registry
+    }
+}
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
+        self.process.kill().and_then(|()| self.process.wait()).ok();
     }
 }
 
 #[test]
 fn a_plugin_goes_to_a_registry_and_comes_back_with_dockers_credentials() {
-    let (world, address) =
-        (World::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
-    let settings = format!(
-        "version: 0.1\nstorage: {{filesystem: {{rootdirectory: $ROOT/work/data}}}}\nhttp: {{addr: '{address}'}}\n\
-         auth: {{htpasswd: {{realm: test, path: users}}}}"
-    );
-    world.write("users", USERS).write("registry.yml", world.expand(&settings));
-    let mut serve =
-        world.program(tool("docker-registry/usr/bin/docker-registry").to_str().unwrap());
-    let _registry = Registry(
-        serve
-            .args(["serve", "registry.yml"])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
-    eventually("the registry", || TcpStream::connect(address).ok());
+    let world = World::new();
+    world.write("users", USERS);
+    let registry = Registry::start(&world, "auth: {htpasswd: {realm: test, path: users}}");
+    let address = registry.address;
 
     let reference = format!("{address}/team/summary:1.0");
     world

@@ -177,7 +177,11 @@ fn check(api: Api, asked: &Asked) -> Result<Heard, (&'static str, String)> {
                     open.push(text(&call["id"]));
                 }
                 let thought = json!({"type": "thinking", "thinking": "hm", "signature": "sig"});
-                need(api == Api::OpenAi || parts[0] == thought, "thinking comes back unchanged")?;
+                let is_resumed = body["messages"].to_string().contains("You were interrupted");
+                need(
+                    api == Api::OpenAi || is_resumed || parts[0] == thought,
+                    "thinking comes back unchanged",
+                )?;
                 said.push(Vec::new());
                 turn += 1;
             }

@@ -23,6 +23,11 @@ impl Rpc {
         Self::new(UnixStream::connect(world.session()["socket"].as_str().unwrap()).unwrap())
     }
 
+    /// Another connection to the same session.
+    pub(crate) fn reconnect(&self) -> Self {
+        Self::new(UnixStream::connect_addr(&self.socket.get_ref().peer_addr().unwrap()).unwrap())
+    }
+
     /// Starts a server on stdio.
     pub(crate) fn spawn(mut command: Command) -> (Self, Child) {
         let (ours, theirs) = UnixStream::pair().unwrap();

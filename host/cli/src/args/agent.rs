@@ -43,7 +43,7 @@ pub(crate) struct ModelArgs {
     /// A model's name, or sonnet, opus or haiku
     #[arg(long)]
     model: Option<String>,
-    /// How hard the model thinks: low, medium, high, xhigh or max
+    /// How hard the model thinks: none, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     effort: Option<String>,
     /// Fail once the model has answered this often [default: 100]

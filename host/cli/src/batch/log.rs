@@ -27,8 +27,11 @@ pub(super) struct Log {
 
 /// `text`, which is one line, as no runner takes it for a command.
 pub(super) fn defused(text: &str) -> String {
-    let text = text.replace("##[", "# #[").replace("##vso[", "# #vso[");
-    if text.trim_start().starts_with("::") { format!("'{text}") } else { text }
+    // GitHub's runner compares text in a way that skips invisible characters.
+    let bare: String = text.chars().filter(char::is_ascii).collect();
+    let has_mark = bare.contains("##[") || bare.contains("##vso[");
+    let text = if has_mark { text.replace('#', "# ") } else { text.to_owned() };
+    if bare.trim_start().starts_with("::") { format!("'{text}") } else { text }
 }
 
 impl Log {

@@ -31,7 +31,8 @@ pub(super) fn summary(json: bool, ended: &Ended<'_>) -> Result<()> {
             );
             (fields["status"], fields["output_file"]) = (json!(outcome.status()), json!(null));
             outcome.fault.iter().for_each(|fault| fields["error"] = json!(fault));
-            show::report(true, &fields, String::new)
+            // JSON holds a `#` only in a string, and there this reads the same and is no command.
+            show::report(false, &(), || fields.to_string().replace('#', "\\u0023"))
         });
     }
     let width = ended.iter().map(|(item, _)| item.name.width()).max().unwrap_or(0).clamp(4, 32);

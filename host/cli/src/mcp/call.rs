@@ -38,6 +38,8 @@ type Asked = (Question, oneshot::Sender<Answer>);
 struct Start {
     record: BoxFuture<'static, bghost::Result<Arc<Record>>>,
     questions: mpsc::Receiver<Asked>,
+    /// The tool and its arguments.
+    call: Value,
 }
 
 #[derive(Default, Clone)]
@@ -85,6 +87,7 @@ impl Server {
         request: CallToolRequestParams,
         call: &Call,
     ) -> Result<CallToolResponse, ErrorData> {
+        let made = json!([request.name, request.arguments.as_ref().filter(|it| !it.is_empty())]);
         if let Some(state) = &request.request_state {
             let expired = || {
                 ErrorData::invalid_params(
@@ -92,7 +95,11 @@ impl Server {
                     None,
                 )
             };
-            let PausedCall { start, reply, .. } = self.paused.take(state).ok_or_else(expired)?;
+            let PausedCall { start, reply, .. } = self
+                .paused
+                .take(state)
+                .filter(|paused| paused.start.call == made)
+                .ok_or_else(expired)?;
             reply
                 .send(read_answer(request.input_responses.as_ref().and_then(|all| all.get(ANSWER))))
                 .ok();
@@ -105,7 +112,7 @@ impl Server {
                 .ok_or_else(unknown)?;
         let result = match wanted {
             Ok(Request::Start(spec)) => {
-                return Ok(self.accompany(self.start(*spec, call), call).await);
+                return Ok(self.accompany(self.start(*spec, made, call), call).await);
             }
             Ok(Request::Stop { id, only_schedule }) => self.stop(&id, only_schedule).await,
             Ok(Request::Wait(id, patience)) => self.wait(id.as_deref(), patience).await,
@@ -115,7 +122,7 @@ impl Server {
         Ok(result.unwrap_or_else(report::error).into())
     }
 
-    fn start(&self, spec: TaskSpec, call: &Call) -> Start {
+    fn start(&self, spec: TaskSpec, made: Value, call: &Call) -> Start {
         let (host, (relay, questions), mut caller) =
             (self.host.clone(), mpsc::channel(1), Caller::default());
         let can_answer = call
@@ -130,7 +137,7 @@ impl Server {
             abandoned.disarm();
             Ok(record)
         };
-        Start { record: record.boxed(), questions }
+        Start { record: record.boxed(), questions, call: made }
     }
 
     async fn accompany(&self, mut start: Start, call: &Call) -> CallToolResponse {

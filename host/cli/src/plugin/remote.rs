@@ -1,32 +1,27 @@
-//! Where a plugin comes from, and OCI registries in the layout that the CNCF gives wasm artifacts.
+//! Where a plugin comes from, and downloading it.
 
 use std::error::Error as StdError;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fmt, iter};
 
 use bghost::policy::NetHost;
-use bghost::{Error, PluginInfo, PluginKind};
 use bytes::Bytes;
-use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures::{Stream, StreamExt};
-use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
-use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
+use oci_client::Reference;
 use reqwest::Url;
-use serde_json::json;
+use reqwest::redirect::Policy;
 
+use super::registry;
 use crate::failure::{Failure, Result};
 use crate::show;
 
-const LAYER: &str = "application/wasm";
-const CONFIG: &str = "application/vnd.wasm.config.v0+json";
+const MAX_REDIRECTS: usize = 10;
 /// How long a server may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
-const USER_AGENT: &str = concat!("bghost/", env!("CARGO_PKG_VERSION"));
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const USER_AGENT: &str = concat!("bghost/", env!("CARGO_PKG_VERSION"));
 
 pub(super) enum Source {
     File(PathBuf),
@@ -42,13 +37,9 @@ impl Source {
         let has_registry =
             first == "localhost" || (first.contains(['.', ':']) && !first.starts_with('.'));
         match Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
-            Some(url)
-                if url.scheme() == "http" && !is_loopback(url.host_str().unwrap_or_default()) =>
-            {
-                Err(Failure::usage(
-                    "anyone on the way could change a plugin that comes by http://; use https://",
-                ))
-            }
+            Some(url) if !is_safe(&url) => Err(Failure::usage(
+                "anyone on the way could change a plugin that comes by http://; use https://",
+            )),
             Some(url) => Ok(Self::Url(url)),
             None if has_registry && !path.exists() && !text.ends_with(".wasm") => {
                 reference(text).map(Self::Registry)
@@ -78,7 +69,7 @@ impl Source {
         let fetched = match self {
             Self::File(path) => return Ok(path.clone()),
             Self::Url(url) => download(url, folder, most).await,
-            Self::Registry(reference) => pull(reference, folder, most).await,
+            Self::Registry(reference) => registry::pull(reference, folder, most).await,
         };
         fetched.map_err(|problem| Failure::new(format!("cannot fetch {self}: {problem}")))
     }
@@ -95,18 +86,18 @@ impl fmt::Display for Source {
     }
 }
 
-fn is_loopback(host: &str) -> bool {
+pub(super) fn is_loopback(host: &str) -> bool {
     host == "localhost"
         || matches!(NetHost::new(host), NetHost::Address(address) if address.is_loopback())
 }
 
-fn reference(text: &str) -> Result<Reference> {
+pub(super) fn reference(text: &str) -> Result<Reference> {
     let wrong = |error| Failure::usage(format!("`{text}` is not like REGISTRY/NAME:TAG: {error}"));
     text.trim_start_matches("oci://").parse().map_err(wrong)
 }
 
 /// An error with its causes, which is where these libraries say what happened.
-fn explain(error: impl StdError) -> String {
+pub(super) fn explain(error: impl StdError) -> String {
     let causes =
         iter::successors(error.source(), |error| (*error).source()).map(ToString::to_string);
     causes.fold(error.to_string(), |text, cause| {
@@ -114,20 +105,31 @@ fn explain(error: impl StdError) -> String {
     })
 }
 
-#[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
-fn choose_cryptography() {
-    tokio_rustls::rustls::crypto::ring::default_provider().install_default().ok();
+/// Whether nobody on the way can change what comes from `url`.
+fn is_safe(url: &Url) -> bool {
+    url.scheme() == "https" || is_loopback(url.host_str().unwrap_or_default())
 }
 
-async fn download(url: &Url, folder: &Path, most: u64) -> Result<PathBuf, String> {
-    choose_cryptography();
+#[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
+pub(super) fn http_client(url: &Url) -> Result<reqwest::Client, String> {
+    tokio_rustls::rustls::crypto::ring::default_provider().install_default().ok();
+    let redirects = Policy::custom(|hop| match is_safe(hop.url()) {
+        true if hop.previous().len() <= MAX_REDIRECTS => hop.follow(),
+        true => hop.error("there are too many redirects"),
+        false => hop.error("it redirects to http://"),
+    });
     let client = reqwest::Client::builder()
         .user_agent(USER_AGENT)
+        .redirect(redirects)
         .connect_timeout(PATIENCE)
         .read_timeout(PATIENCE);
     let client =
         if is_loopback(url.host_str().unwrap_or_default()) { client.no_proxy() } else { client };
-    let client = client.https_only(url.scheme() == "https").build().map_err(explain)?;
+    client.https_only(url.scheme() == "https").build().map_err(explain)
+}
+
+async fn download(url: &Url, folder: &Path, most: u64) -> Result<PathBuf, String> {
+    let client = http_client(url)?;
     let response =
         client.get(url.clone()).send().await.and_then(reqwest::Response::error_for_status);
     let response = response.map_err(|error| explain(error.without_url()))?;
@@ -136,13 +138,13 @@ async fn download(url: &Url, folder: &Path, most: u64) -> Result<PathBuf, String
 }
 
 /// A program without a manifest goes by its file's name.
-fn file_in(folder: &Path, path: &str) -> PathBuf {
+pub(super) fn file_in(folder: &Path, path: &str) -> PathBuf {
     folder
         .join(Path::new(path).file_stem().unwrap_or("plugin".as_ref()))
         .with_added_extension("wasm")
 }
 
-async fn save<E: StdError>(
+pub(super) async fn save<E: StdError>(
     size: Option<u64>,
     chunks: impl Stream<Item = Result<Bytes, E>>,
     path: &Path,
@@ -161,103 +163,4 @@ async fn save<E: StdError>(
         "it is larger than {}; plugin_size under [limits] sets this",
         bghost::policy::units::format_size(most)
     ))
-}
-
-/// A client for the reference's registry, with what `docker login` has stored for that.
-fn connect(reference: &Reference) -> Result<(Client, RegistryAuth), String> {
-    choose_cryptography();
-    let registry = reference.resolve_registry();
-    let mut config = ClientConfig {
-        use_monolithic_push: true,
-        connect_timeout: Some(PATIENCE),
-        read_timeout: Some(PATIENCE * 10),
-        user_agent: USER_AGENT,
-        ..ClientConfig::default()
-    };
-    let host = Url::parse(&format!("http://{registry}"))
-        .ok()
-        .and_then(|url| Some(url.host_str()?.to_owned()));
-    if host.as_deref().is_some_and(is_loopback) {
-        config.protocol = ClientProtocol::Http;
-        // Only naming a proxy turns off the machine's, and this one is never used.
-        (config.http_proxy, config.no_proxy) = (Some(format!("http://{registry}")), host);
-    }
-    let server =
-        if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
-    let auth = match docker_credential::get_credential(server) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => {
-            RegistryAuth::Basic(user, password)
-        }
-        Ok(DockerCredential::IdentityToken(token)) => {
-            RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token)
-        }
-        Err(CredentialRetrievalError::CredentialDecodingError) => {
-            return Err(format!("Docker's credentials for {registry} are damaged"));
-        }
-        Err(error) => {
-            tracing::debug!(%error, "going on without credentials");
-            RegistryAuth::Anonymous
-        }
-    };
-    Ok((Client::try_from(config).map_err(explain)?, auth))
-}
-
-fn refusal(reference: &Reference) -> impl Fn(oci_client::errors::OciDistributionError) -> String {
-    move |error| match explain(error) {
-        text if ["401", "uthoriz", "uthenticat"].iter().any(|mark| text.contains(mark)) => {
-            format!("{text}\n  fix: docker login {}", reference.registry())
-        }
-        text => text,
-    }
-}
-
-async fn pull(reference: &Reference, folder: &Path, most: u64) -> Result<PathBuf, String> {
-    let (client, auth) = connect(reference)?;
-    let (manifest, _) =
-        client.pull_image_manifest(reference, &auth).await.map_err(refusal(reference))?;
-    let [layer] =
-        &manifest.layers.iter().filter(|layer| layer.media_type == LAYER).collect::<Vec<_>>()[..]
-    else {
-        return Err(format!("it is not a wasm artifact, which has one layer of the type {LAYER}"));
-    };
-    let chunks = client.pull_blob_stream(reference, *layer).await.map_err(refusal(reference))?;
-    save(layer.size.try_into().ok(), chunks, &file_in(folder, reference.repository()), most).await
-}
-
-/// Returns the reference with the digest that pins it.
-pub(super) async fn push(file: &Path, plugin: &PluginInfo, target: &str) -> Result<String> {
-    let (reference, bytes) = (reference(target)?, fs::read(file).map_err(Error::io("read", file))?);
-    if !matches!(Source::parse(target, Path::new("/nonexistent"))?, Source::Registry(_)) {
-        return Err(Failure::usage(format!(
-            "`{target}` names no registry; write it like registry.example.com/team/name:1.0"
-        )));
-    }
-    let is_module = plugin.kind == PluginKind::Module;
-    let mut about = json!({
-        "created": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        "architecture": "wasm",
-        "os": if is_module { "wasip1" } else { "wasip2" },
-        "layerDigests": [plugin.digest],
-    });
-    if !is_module {
-        about["component"] =
-            json!({"imports": plugin.imports, "exports": plugin.exports, "target": null});
-    }
-    let title = ("org.opencontainers.image.title".to_owned(), format!("{}.wasm", plugin.name));
-    let layers = [ImageLayer::new(bytes, LAYER.to_owned(), Some([title].into()))];
-    let config = Config::new(about.to_string(), CONFIG.to_owned(), None);
-    let mut manifest = OciImageManifest::build(&layers, &config, None);
-    manifest.media_type = Some(OCI_IMAGE_MEDIA_TYPE.to_owned());
-    let send = async {
-        let (client, auth) = connect(&reference)?;
-        client
-            .push(&reference, &layers, config, &auth, Some(manifest))
-            .await
-            .map_err(refusal(&reference))?;
-        client.fetch_manifest_digest(&reference, &auth).await.map_err(explain)
-    };
-    let digest = send.await.map_err(|problem: String| {
-        Failure::new(format!("cannot push to {reference}: {problem}"))
-    })?;
-    Ok(format!("{reference}@{digest}"))
 }

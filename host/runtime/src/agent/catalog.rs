@@ -15,7 +15,7 @@ const DEFAULT: &str = "general-purpose";
 const EXPLORE: &str = "explore";
 const BUILT_IN: [(&str, &str); 2] =
     [(DEFAULT, include_str!("general-purpose.md")), (EXPLORE, include_str!("explore.md"))];
-/// The entries that are looked at in one folder and those below it.
+/// The entries in one folder and those below it.
 const MAX_ENTRIES: usize = 2_000;
 
 /// By name in lower case. A broken one fails only the agents that ask for it.
@@ -36,7 +36,7 @@ impl Catalog {
             places.home.iter().map(|user| user.join(".claude")).chain([home.config.clone()])
         });
         for folder in users.chain([".claude", ".bghost"].map(|name| places.workspace.join(name))) {
-            for file in markdown_in(&folder.join("agents")) {
+            for file in markdown_in(&folder.join("agents"))? {
                 let (stem, source) = (
                     file.file_stem().unwrap_or_default().to_string_lossy(),
                     file.display().to_string(),
@@ -74,7 +74,7 @@ impl Catalog {
         }
         let known: Vec<&str> = self.descriptions().into_keys().collect();
         let hint = closest(name, known.iter().copied()).map_or_else(
-            || format!("there are {}", known.join(", ")),
+            || format!("there are {}", known[..known.len().min(20)].join(", ")),
             |near| format!("did you mean {near}?"),
         );
         Err(Error::Plugin(format!("no agent is called `{name:.64}`; {hint}")))
@@ -85,17 +85,16 @@ impl Catalog {
     }
 }
 
-fn markdown_in(folder: &Path) -> Vec<PathBuf> {
-    let (mut files, mut pending, mut left) = (Vec::new(), vec![folder.to_owned()], MAX_ENTRIES);
+fn markdown_in(top: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut pending, mut left) = (Vec::new(), vec![top.to_owned()], MAX_ENTRIES);
     while let Some(folder) = pending.pop() {
-        for path in fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(left)
-            .map(|entry| entry.path())
-        {
-            left -= 1;
+        for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            left = left.checked_sub(1).ok_or_else(|| {
+                let top = top.display();
+                Error::Limit(format!(
+                    "{top} holds more than {MAX_ENTRIES} files and folders; move some"
+                ))
+            })?;
             if path.is_dir() {
                 pending.push(path);
             } else if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("md")) {
@@ -104,5 +103,5 @@ fn markdown_in(folder: &Path) -> Vec<PathBuf> {
         }
     }
     files.sort();
-    files
+    Ok(files)
 }

@@ -8,11 +8,17 @@ use memchr::{memchr, memrchr};
 
 use crate::{Error, Result};
 
+/// The library bounds what it compiles, but first parses all of the text.
+const MAX_LENGTH: usize = 16 << 10;
+
 pub(super) struct Pattern(RegexMatcher);
 
 impl Pattern {
     /// Matches what any of `texts` does. `role` names them in an error.
     pub(super) fn new(role: &str, texts: &[String]) -> Result<Self> {
+        if texts.iter().map(String::len).sum::<usize>() > MAX_LENGTH {
+            return Err(Error::Limit(format!("{role} may be 16KiB long at most")));
+        }
         let mut builder = RegexMatcherBuilder::new();
         builder
             .multi_line(true)
@@ -22,7 +28,9 @@ impl Pattern {
         let wrong = |text: &str, error: grep_regex::Error| {
             let error = error.to_string();
             let problem = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Error::Invalid(format!("{role} `{text:.200}` is not a regular expression: {problem}"))
+            Error::Invalid(format!(
+                "{role} `{text:.200}` is not a regular expression that can be used: {problem}"
+            ))
         };
         // Each by itself first, so that the error names the one at fault.
         for text in texts.iter().filter(|_| texts.len() > 1) {

@@ -10,6 +10,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use wasmtime_wasi::runtime::AbortOnDropJoinHandle;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
 
 use super::secrets::Mask;
@@ -29,7 +30,12 @@ struct Link {
     sender: SendRequest<WasiBody>,
     /// Set if the requests go to the machine's proxy in the clear.
     proxy: Option<Intercept>,
+    driver: Driver,
 }
+
+/// Serves a connection until neither its link nor a response is left. By itself it would wait for
+/// ever on a server that does not read.
+type Driver = Arc<AbortOnDropJoinHandle<()>>;
 
 impl Client {
     pub(crate) fn new(task: &Arc<Task>) -> Self {
@@ -58,7 +64,7 @@ impl Client {
         credentials.iter().for_each(|credential| credential.add_to(request.headers_mut()));
 
         let mut kept = self.take_kept(&origin);
-        let response = loop {
+        let (response, driver) = loop {
             let is_fresh = kept.is_none();
             let mut link = match kept.take() {
                 Some(link) => link,
@@ -73,8 +79,9 @@ impl Client {
             let answer = within(options.first_byte_timeout, link.sender.try_send_request(request));
             match answer.await.ok_or(Error::ConnectionReadTimeout)? {
                 Ok(response) => {
+                    let driver = link.driver.clone();
                     self.keep(link);
-                    break response;
+                    break (response, driver);
                 }
                 // The server closed a kept connection before anything was written to it.
                 Err(mut error) => match error.take_message().filter(|_| !is_fresh) {
@@ -86,7 +93,7 @@ impl Client {
         let (mut head, body) = response.into_parts();
         let mask = Mask::new(credentials);
         mask.headers(&mut head.headers);
-        Ok(Response::from_parts(head, relay(body, mask, options.between_bytes_timeout)))
+        Ok(Response::from_parts(head, relay((body, driver), mask, options.between_bytes_timeout)))
     }
 
     fn refusal(&self, error: crate::Error) -> Error {
@@ -124,9 +131,8 @@ impl Client {
         })?;
         let (sender, connection) =
             http1::handshake(TokioIo::new(transport)).await.map_err(broken)?;
-        // It ends when its sender and its last response are dropped, as they are with the guest.
-        tokio::spawn(connection);
-        Ok(Link { origin: origin.clone(), sender, proxy })
+        let driver = Arc::new(tokio::spawn(async { _ = connection.await }).into());
+        Ok(Link { origin: origin.clone(), sender, proxy, driver })
     }
 }
 
@@ -143,10 +149,10 @@ impl Link {
 }
 
 /// The body, with its secrets masked.
-fn relay(body: Incoming, mask: Mask, patience: Option<Duration>) -> WasiBody {
-    let next = move |(body, mut mask): (Option<Incoming>, Mask)| async move {
+fn relay(body: (Incoming, Driver), mask: Mask, patience: Option<Duration>) -> WasiBody {
+    let next = move |(body, mut mask): (Option<(Incoming, Driver)>, Mask)| async move {
         let Some(mut body) = body else { return Ok(None) };
-        let frame = within(patience, body.frame()).await.ok_or(Error::ConnectionReadTimeout)?;
+        let frame = within(patience, body.0.frame()).await.ok_or(Error::ConnectionReadTimeout)?;
         Ok::<_, Error>(Some(match frame.transpose().map_err(broken)?.map(Frame::into_data) {
             Some(Ok(chunk)) => (Frame::data(mask.push(chunk)), (Some(body), mask)),
             // Trailers end a body, and are left out.

@@ -37,10 +37,13 @@ impl Credential {
         let source = secret.file.as_deref().or(secret.env.as_deref()).unwrap_or_default();
         let text = match &secret.file {
             Some(file) => File::open(places.absolute(Path::new(file)).unwrap_or_default())
-                .and_then(|file| io::read_to_string(file.take(MAX_SECRET)))
+                .and_then(|file| io::read_to_string(file.take(MAX_SECRET + 1)))
                 .map_err(|error| fail(format!("cannot be read from {file}: {error}")))?,
             None => lookup(variables, source).unwrap_or_default().to_owned(),
         };
+        if text.len() as u64 > MAX_SECRET {
+            return Err(fail(format!("is longer than 16KiB; check {source}")));
+        }
         let value = text.trim_start_matches('\u{feff}').trim();
         if value.is_empty() {
             return Err(fail(format!("has no value; set {source}")));

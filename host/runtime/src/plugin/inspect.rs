@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wasmparser::{Encoding, Parser, Payload};
+use wasmparser::{Element, ElementItems, ElementKind, Encoding, Parser, Payload};
 
 use super::PluginKind;
 use super::cache::Identity;
@@ -84,6 +84,9 @@ pub(crate) fn digest(bytes: &[u8]) -> Arc<str> {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes))).into()
 }
 
+/// Each instance of a module gets its own copy of these, which `memory` does not count.
+const MAX_ENTRIES: usize = 32_768;
+
 pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
     if !b"\0asm".starts_with(&bytes[..bytes.len().min(4)]) {
         return refuse(label, describe_other(bytes));
@@ -98,6 +101,14 @@ pub(super) fn summarize(label: &str, bytes: &[u8]) -> Result<Summary> {
             );
         }
     };
+    if outline.heaviest_module > MAX_ENTRIES {
+        return refuse(
+            label,
+            format_args!(
+                "has a module with more than {MAX_ENTRIES} globals, imports and passive elements"
+            ),
+        );
+    }
     let exports = |prefix: &str| outline.exports.iter().any(|name| name.starts_with(prefix));
     let kind = match outline.is_component {
         true if exports("bghost:plugin/run") => PluginKind::Executor,
@@ -189,18 +200,39 @@ struct Outline<'a> {
     /// Each with how deeply it is nested.
     manifests: Vec<(usize, &'a [u8])>,
     code_size: u64,
+    /// The most entries that one module has, as [`MAX_ENTRIES`] counts them.
+    heaviest_module: usize,
 }
 
 impl<'a> Outline<'a> {
     fn of(bytes: &'a [u8]) -> wasmparser::Result<Self> {
-        let (mut outline, mut depth) = (Self::default(), 0);
+        let (mut outline, mut depth, mut entries) = (Self::default(), 0, 0);
         for payload in Parser::new(0).parse_all(bytes) {
             match payload? {
                 Payload::Version { encoding, .. } => {
                     depth += 1;
                     outline.is_component |= encoding == Encoding::Component;
                 }
-                Payload::End(_) => depth -= 1,
+                Payload::End(_) => {
+                    depth -= 1;
+                    outline.heaviest_module = outline.heaviest_module.max(entries);
+                    entries = 0;
+                }
+                Payload::GlobalSection(globals) => entries += globals.count() as usize,
+                Payload::ImportSection(imports) => {
+                    entries += imports.into_imports().take(MAX_ENTRIES + 1).count();
+                }
+                Payload::ElementSection(segments) => {
+                    for segment in segments {
+                        entries += match segment? {
+                            Element { kind: ElementKind::Passive, items, .. } => match items {
+                                ElementItems::Functions(items) => items.count() as usize,
+                                ElementItems::Expressions(_, items) => items.count() as usize,
+                            },
+                            _ => 0,
+                        };
+                    }
+                }
                 Payload::CodeSectionStart { size, .. } => outline.code_size += u64::from(size),
                 Payload::CustomSection(section) if section.name() == Manifest::SECTION => {
                     outline.manifests.push((depth, section.data()));

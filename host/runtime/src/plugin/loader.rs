@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::cache::{Cache, Identity};
 use super::inspect::{self, Summary};
@@ -25,6 +25,8 @@ pub(crate) struct Plugins {
     interfaces: Vec<Interface>,
     loaded: Mutex<HashMap<Source, Arc<Plugin>>>,
     on_compile: Option<OnCompile>,
+    /// A compilation cannot be cancelled, so this keeps abandoned ones from piling up.
+    compilers: Arc<Semaphore>,
 }
 
 impl Plugins {
@@ -43,6 +45,7 @@ impl Plugins {
             interfaces,
             loaded: Mutex::default(),
             on_compile,
+            compilers: Semaphore::new(4).into(),
         }
     }
 
@@ -223,6 +226,7 @@ impl Plugins {
         {
             return Ok(compiled);
         }
+        let turn = self.compilers.clone().acquire_owned().await;
         let compiling = Compiling { name: plugin.name.clone(), code_size: plugin.code_size };
         let _progress = self.on_compile.as_ref().map(|show| show(&compiling));
         let (engine, cache) = (engine.clone(), self.cache.clone());
@@ -230,6 +234,7 @@ impl Plugins {
         let (label, source, digest, kind, size) =
             (label.clone(), source.clone(), digest.clone(), *kind, *size);
         blocking(move || {
+            let _turn = turn;
             let bytes = match source {
                 Source::File(path, _) | Source::Installed(path, ..) => {
                     inspect::read(&label, &path, size)?.0

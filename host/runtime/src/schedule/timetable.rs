@@ -128,3 +128,15 @@ fn parse_time(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, 
         format!("`{text:.64}` is not a time; write it like 15:00, '2027-06-01 15:00' or 2027-06-01T15:00:00Z")
     })
 }
+
+#[test]
+fn a_clock_that_jumps_neither_loses_nor_repeats_a_fire() {
+    let at = |time: &str| format!("2027-{time}:00Z").parse::<Timestamp>().unwrap();
+    let daily = Schedule { tz: Some("UTC".to_owned()), ..Schedule::cron("0 9 * * *") };
+    let table = Timetable::new(&daily, at("03-10T08:00")).unwrap();
+    let (fired, due) = (table.first, at("03-11T09:00"));
+    assert_eq!(table.after(fired, at("03-15T12:00")), (Some(at("03-16T09:00")), 5));
+    // A small correction passes nine o'clock again. After a large one, the old time was wrong.
+    assert_eq!(table.reconsider(due, Some(fired), at("03-10T08:50")), due);
+    assert_eq!(table.reconsider(due, Some(fired), at("01-01T00:00")), at("01-01T09:00"));
+}

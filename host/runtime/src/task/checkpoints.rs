@@ -14,10 +14,13 @@ pub(crate) const EXTENSION: &str = "saved";
 /// The first line, which gives the format's version.
 const HEADING: &str = "bghost checkpoints 1\n";
 const MAX_SIZE: usize = 64 << 20;
+const MAX_ENTRY: usize = 8 << 20;
+/// What a shorter entry counts as.
+const LEAST_COST: usize = 1 << 10;
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
-    /// The length of its file.
+    /// What its entries count as together.
     size: Mutex<usize>,
     /// How many entries came from earlier runs.
     inherited: Mutex<usize>,
@@ -54,16 +57,20 @@ impl Checkpoints {
 
     pub(crate) fn save(&self, task: &Task, entry: &str) -> Result<()> {
         let Some(path) = path_of(task) else { return Ok(()) };
+        if entry.len() > MAX_ENTRY {
+            return Err(Error::Limit("a checkpoint may be 8MiB long at most".to_owned()));
+        }
         let mut size = self.size.lock();
         let heading = if *size == 0 { HEADING } else { "" };
         let line = format!("{heading}{}\n", serde_json::Value::from(entry));
-        if *size + line.len() > MAX_SIZE {
+        let cost = line.len().max(LEAST_COST);
+        if *size + cost > MAX_SIZE {
             return Err(Error::Limit("a task's checkpoints may hold 64MiB at most".to_owned()));
         }
         let file = File::options().append(true).create(true).mode(0o600).open(&path);
         file.and_then(|mut file| file.write_all(line.as_bytes()))
             .map_err(Error::io("write", &path))?;
-        *size += line.len();
+        *size += cost;
         Ok(())
     }
 

@@ -11,7 +11,11 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use wasmtime::component::Component;
-use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig, WasmFeatures};
+use wasmtime::{
+    CallHook, CallHookHandler, Config, Enabled, Engine, Module, PoolingAllocationConfig, Store,
+    StoreContextMut, UpdateDeadline, WasmFeatures,
+};
+use wasmtime_wasi::async_trait;
 
 use crate::plugin::PluginKind;
 use crate::policy::Limit;
@@ -58,6 +62,7 @@ struct State {
     running: AtomicUsize,
     /// A guest has run since the last tick. While this is false the ticker is parked.
     active: AtomicBool,
+    ticks: AtomicUsize,
 }
 
 impl Engines {
@@ -90,6 +95,16 @@ impl Engines {
     /// Makes every guest that is on a thread give it up now.
     pub(crate) fn interrupt(&self) {
         self.state.tick();
+    }
+
+    /// Makes the store's guest give up its thread when its time is up.
+    pub(super) fn share_time<T: Send>(&self, store: &mut Store<T>) {
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        let since = self.state.ticks.load(SeqCst).into();
+        store.call_hook_async(BetweenCalls { state: self.state.clone(), since });
     }
 
     /// Runs a guest's future, with the clock ticking whenever it is on a thread.
@@ -127,7 +142,34 @@ impl Drop for Engines {
 
 impl State {
     fn tick(&self) {
+        self.ticks.fetch_add(1, SeqCst);
         self.pooled.iter().chain(self.plain.get()).for_each(Engine::increment_epoch);
+    }
+}
+
+/// Epochs are checked only in loops and where a function begins, so without this a guest could keep
+/// its thread through any number of slow host calls in a row.
+struct BetweenCalls {
+    state: Arc<State>,
+    since: AtomicUsize,
+}
+
+#[async_trait]
+impl<T: Send> CallHookHandler<T> for BetweenCalls {
+    async fn handle_call_event(
+        &self,
+        _: StoreContextMut<'_, T>,
+        at: CallHook,
+    ) -> wasmtime::Result<()> {
+        let now = self.state.ticks.load(SeqCst);
+        // Several ticks, so that a guest that has only been waiting seldom yields again.
+        if matches!(at, CallHook::ReturningFromHost)
+            && now.wrapping_sub(self.since.load(SeqCst)) >= 4
+        {
+            tokio::task::yield_now().await;
+            self.since.store(self.state.ticks.load(SeqCst), SeqCst);
+        }
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ mod access;
 mod component;
 mod listing;
 mod module;
+mod open;
 mod resolve;
 mod streams;
 
@@ -129,45 +130,6 @@ impl Files {
         Ok(place.metadata.ok_or(ErrorCode::NoEntry)?)
     }
 
-    /// The place to open. The caller opens it without following links, and then calls `adopt`.
-    async fn locate_to_open(&self, from: u32, path: &str, how: Opening) -> Outcome<Place> {
-        let purpose = if how.writes { Purpose::Change } else { Purpose::Look };
-        let place = self.locate(from, path, how.follows && !how.exclusive, purpose).await?;
-        match &place.metadata {
-            // Opening one waits for its other end, and that wait could not be stopped.
-            Some(found) if cap_std::fs::FileTypeExt::is_fifo(&found.file_type()) => {
-                return Err(ErrorCode::Unsupported.into());
-            }
-            None if how.writes => self.check_new_entry(&place)?,
-            _ => {}
-        }
-        Ok(place)
-    }
-
-    /// Takes charge of the descriptor that wasmtime has just opened at `place`.
-    fn adopt(
-        &mut self,
-        table: &mut ResourceTable,
-        from: u32,
-        opened: u32,
-        place: Place,
-    ) -> Outcome<()> {
-        let stand_in = descriptor(table, from)?.clone();
-        let slot = descriptor(table, opened)?;
-        let own = |file| Arc::into_inner(file).ok_or(ErrorCode::Busy);
-        // A call on a local file is far shorter than a trip to another thread, so let it block.
-        *slot = match std::mem::replace(slot, stand_in) {
-            Descriptor::File(f) => {
-                Descriptor::File(filesystem::File::new(own(f.file)?, f.perms, f.open_mode, true))
-            }
-            Descriptor::Dir(d) => {
-                Descriptor::Dir(filesystem::Dir::new(own(d.dir)?, d.perms, d.open_mode, true))
-            }
-        };
-        self.handles.insert(opened, Handle { path: place.path, is_root: false, listed: false });
-        Ok(())
-    }
-
     async fn create_folder(&self, from: u32, path: &str) -> Outcome<()> {
         let place = self.locate(from, path, false, Purpose::CreateFolder).await?;
         if place.metadata.is_some() {
@@ -264,6 +226,17 @@ impl Files {
         Ok(self.budget.charge(size.saturating_sub(file.metadata()?.len()))?)
     }
 
+    /// Counts the hole that a write at `offset` would leave, since small writes could fill it with
+    /// whole blocks.
+    fn charge_hole(&self, descriptor: &Descriptor, offset: u64) -> Outcome<()> {
+        match descriptor {
+            Descriptor::File(file) if offset > 0 && file.open_mode.contains(OpenMode::WRITE) => {
+                self.charge_resize(&file.file, offset)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Checks the making of anything but a folder.
     fn check_new_entry(&self, place: &Place) -> Outcome<()> {
         if place.wants_folder && place.metadata.is_none() {
@@ -271,29 +244,6 @@ impl Files {
         }
         Ok(self.budget.charge(ENTRY_COST)?)
     }
-}
-
-impl Place {
-    /// Its folder and its name, as wasmtime takes them.
-    fn for_wasmtime(&self) -> Outcome<(Arc<File>, String)> {
-        let leaf = self.leaf.to_str().ok_or(ErrorCode::IllegalByteSequence)?;
-        Ok((self.parent.try_clone()?.into_std_file().into(), leaf.to_owned()))
-    }
-
-    /// After a failed open: whether the cause was a lack of descriptors, which wasmtime reports as
-    /// a plain I/O error. It needed two, one for the folder and one for the file.
-    fn shortage(&self) -> Option<Fault> {
-        self.parent.try_clone().and_then(|_first| self.parent.try_clone()).err().map(Into::into)
-    }
-}
-
-/// How a guest wants a file opened.
-struct Opening {
-    follows: bool,
-    /// It creates, truncates or writes.
-    writes: bool,
-    /// It must not exist yet.
-    exclusive: bool,
 }
 
 fn descriptor(table: &mut ResourceTable, index: u32) -> Outcome<&mut Descriptor> {
@@ -305,15 +255,6 @@ fn file_of(table: &mut ResourceTable, index: u32) -> Outcome<Arc<File>> {
         Descriptor::File(file) => file.file.clone(),
         Descriptor::Dir(folder) => folder.dir.clone(),
     })
-}
-
-/// Puts `folder` behind the guest's descriptor `index`, and returns what was there. This is how
-/// wasmtime is made to open one name in a folder that the resolver chose.
-fn swap_folder(table: &mut ResourceTable, index: u32, folder: Arc<File>) -> Outcome<Arc<File>> {
-    match descriptor(table, index)? {
-        Descriptor::Dir(held) => Ok(std::mem::replace(&mut held.dir, folder)),
-        Descriptor::File(_) => Err(ErrorCode::NotDirectory.into()),
-    }
 }
 
 /// Whether a descriptor may write is settled by the gate and kept by the kernel, so wasmtime's own

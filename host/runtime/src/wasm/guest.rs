@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use wasmtime_wasi_io::IoView;
@@ -13,8 +13,11 @@ use super::limits::{Limited, Limiter};
 use super::sockets::Sockets;
 use super::stdio::{Input, Output};
 use crate::policy::Limit;
-use crate::task::Task;
-use crate::{Stream, TaskContext};
+use crate::task::{Ending, Task};
+use crate::{Cause, Stream, TaskContext};
+
+/// The specs and commands that a guest may have made and not started. Each can hold a mebibyte.
+const MAX_DRAFTS: usize = 64;
 
 /// What a plugin's store holds. An embedder's interface is defined on a linker of these.
 pub struct Guest {
@@ -26,6 +29,7 @@ pub struct Guest {
     http: WasiHttpCtx,
     http_hooks: Http,
     limiter: Limiter,
+    drafts: usize,
 }
 
 impl Guest {
@@ -53,7 +57,24 @@ impl Guest {
             http: WasiHttpCtx::new(),
             http_hooks: Http::new(task),
             limiter: Limiter::new(&task.limits),
+            drafts: 0,
         }
+    }
+
+    pub(super) fn open_draft(&mut self) -> Result<(), Ending> {
+        self.drafts += 1;
+        if self.drafts > MAX_DRAFTS {
+            let problem = format!(
+                "it holds more than {MAX_DRAFTS} tasks and commands that it has not started"
+            );
+            return Err(Ending::failure(Cause::Budget, problem));
+        }
+        Ok(())
+    }
+
+    pub(super) fn close_draft<T: 'static>(&mut self, draft: Resource<T>) -> wasmtime::Result<T> {
+        self.drafts -= 1;
+        Ok(self.table.delete(draft)?)
     }
 }
 

@@ -4,10 +4,41 @@ use std::future;
 use std::sync::Arc;
 
 use http::{Request, Response};
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+use wasmtime::StoreContextMut;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest};
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView};
 
+use super::Guest;
+use super::link::WASI;
 use crate::net::Client;
 use crate::task::Task;
+
+/// The longest method or authority. wasmtime would keep one of any length.
+const MAX_PART: usize = 1024;
+
+pub(super) fn add_to_linker(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+    type Setting<T> = (Resource<OutgoingRequest>, T);
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
+    let mut types = linker.allow_shadowing(true).instance(&format!("wasi:http/types@{WASI}"))?;
+    types.func_wrap(
+        "[method]outgoing-request.set-method",
+        |mut store: StoreContextMut<'_, Guest>, (request, method): Setting<Method>| match method {
+            Method::Other(name) if name.len() > MAX_PART => Ok((Err(()),)),
+            method => Ok((store.data_mut().http().set_method(request, method)?,)),
+        },
+    )?;
+    types.func_wrap(
+        "[method]outgoing-request.set-authority",
+        |mut store: StoreContextMut<'_, Guest>, (request, text): Setting<Option<String>>| match text
+        {
+            Some(text) if text.len() > MAX_PART => Ok((Err(()),)),
+            text => Ok((store.data_mut().http().set_authority(request, text)?,)),
+        },
+    )?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
 
 pub(super) struct Http {
     task: Arc<Task>,

@@ -17,7 +17,7 @@ use wasmtime_wasi::random::{WasiRandom, WasiRandomView};
 
 use super::bindings::ExecutorPre;
 use super::filter::FilterPre;
-use super::{Compiled, Guest, ModuleGuest, sockets};
+use super::{Compiled, Guest, ModuleGuest, http, sockets};
 use crate::plugin::PluginKind;
 use crate::{BoxError, Error, Result, TaskContext};
 
@@ -37,7 +37,7 @@ const PACKAGES: [(&str, &str, AddToLinker); 8] = [
     ("wasi:random", WASI, add_random),
     ("wasi:filesystem", WASI, add_filesystem),
     ("wasi:sockets", WASI, sockets::add_to_linker),
-    ("wasi:http", WASI, wasmtime_wasi_http::p2::add_only_http_to_linker_async),
+    ("wasi:http", WASI, http::add_to_linker),
 ];
 
 /// An embedder's own package, such as `my:editor`, and what defines its interfaces.

@@ -58,6 +58,7 @@ impl Guest {
 
 impl HostCommand for Guest {
     async fn new(&mut self, script: String) -> Result<Resource<Command>> {
+        self.open_draft()?;
         // Far past any size that can run, holding it would only cost the host memory.
         if script.len() > 1 << 20 {
             process::check_size(&script).map_err(|error| Ending::failure(Cause::Budget, error))?;
@@ -83,7 +84,7 @@ impl HostCommand for Guest {
     }
 
     async fn drop(&mut self, command: Resource<Command>) -> Result<()> {
-        Ok(self.table.delete(command).map(drop)?)
+        self.close_draft(command).map(drop)
     }
 }
 
@@ -92,7 +93,7 @@ impl Host for Guest {
         &mut self,
         command: Resource<Command>,
     ) -> Result<Result<Resource<Child>, GuestError>> {
-        let command = self.table.delete(command)?;
+        let command = self.close_draft(command)?;
         Ok(match Box::pin(process::spawn(&self.task, command)).await {
             Ok((process, ends)) => Ok(self.table.push(Child { process, ends })?),
             Err(error) => Err(error.into()),
@@ -193,7 +194,7 @@ impl OutputStream for Input {
     }
 
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        if !self.unsent.is_empty() {
+        if !self.unsent.is_empty() || bytes.len() > PIPE_BUF {
             return Err(StreamError::trap("it wrote more than `check-write` permitted"));
         }
         self.unsent = bytes;

@@ -100,7 +100,8 @@ impl Sockets {
         {
             gate.permit(&at(None)).await.map_err(|_| ErrorCode::AccessDenied)?;
         }
-        let found = net::resolve(&host, 0).await.map_err(|_| ErrorCode::NameUnresolvable)?;
+        let found =
+            net::resolve(&self.task, &host, 0).await.map_err(|_| ErrorCode::NameUnresolvable)?;
         let found: Vec<IpAddr> = found.iter().map(|address| address.ip().to_canonical()).collect();
         let names = &mut self.state.lock().names;
         if names.len() >= MAX_REMEMBERED {

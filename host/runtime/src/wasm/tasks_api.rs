@@ -57,6 +57,7 @@ impl HostSpec for Guest {
         plugin: Option<String>,
         args: Vec<String>,
     ) -> Result<Resource<TaskSpec>> {
+        self.open_draft()?;
         let spec = self.table.push(TaskSpec::plugin(plugin.unwrap_or_default()))?;
         self.change(&spec, |spec| spec.args = args)?;
         Ok(spec)
@@ -116,13 +117,13 @@ impl HostSpec for Guest {
     }
 
     async fn drop(&mut self, spec: Resource<TaskSpec>) -> Result<()> {
-        Ok(self.table.delete(spec).map(drop)?)
+        self.close_draft(spec).map(drop)
     }
 }
 
 impl Host for Guest {
     async fn start(&mut self, spec: Resource<TaskSpec>) -> Answer<String> {
-        let spec = self.table.delete(spec)?;
+        let spec = self.close_draft(spec)?;
         let started = Box::pin(self.task.host.start_child(&self.task, spec)).await;
         Ok(started.map(|id| id.to_string()).map_err(Into::into))
     }

@@ -56,9 +56,9 @@ impl Broker<'_> {
     pub(super) fn change_metadata(&mut self, call: &Call) -> Result<Answer> {
         let (target, change) = decode(call)?;
         let stat = fs::fstat(&target.file)?;
-        // A pipe, a socket or a file with no name left is nothing that another program could find.
+        // No rule can be about a pipe, a socket or a file with no name left.
         let is_nameless = target.path.is_relative() || stat.st_nlink == 0;
-        if is_nameless || self.files.is_writable(&target.path) {
+        if (is_nameless && target.is_callers) || self.files.is_writable(&target.path) {
             return change.apply(&target);
         }
         // Programs set the mode of whatever they write to, and that may be /dev/null or a terminal.

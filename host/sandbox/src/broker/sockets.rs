@@ -2,7 +2,7 @@
 //! listening: without `pidfd_getfd` there is no other way to act on it. A copy kept longer would
 //! hide the end of the stream.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::process::{Resource, getrlimit};
 
 use super::Broker;
 use super::unix::{Name, Queued};
@@ -20,6 +21,7 @@ use crate::{check, tree};
 
 /// Past this many copies, those that the command has closed are looked for.
 const SWEEP_AT: usize = 64;
+const MAX_FAILED: usize = 1024;
 
 /// The options that carry over when one socket takes another's place.
 const OPTIONS: [(i32, i32); 13] = [
@@ -45,6 +47,8 @@ pub(super) struct Sockets {
     sweep_at: usize,
     /// TCP connections under way, each with its call if that waits for it.
     pub(super) connecting: HashMap<u64, (OwnedFd, Option<Call>)>,
+    /// The latest whose connection failed, which must not pass for connected.
+    failed: VecDeque<u64>,
     /// Unix connections whose listener has a full backlog.
     pub(super) queued: Vec<Queued>,
     /// The inodes of the TCP sockets that the command has listened on.
@@ -75,6 +79,24 @@ pub(super) fn begin_connecting(
     rustix::io::ioctl_fionbio(socket, true)?;
     let result = net::connect(socket, address);
     rustix::io::ioctl_fionbio(socket, !blocking).and(result)
+}
+
+/// Fails for a socket that is tied to another interface than loopback. `bind` with a link-local
+/// address does that to it, with no capability and even when it fails.
+pub(super) fn check_tie(socket: &OwnedFd) -> Result<()> {
+    const LOOPBACK: i32 = 1;
+    let (mut index, mut length) = (0i32, 4);
+    // SAFETY: the length is that of the number.
+    check(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_BINDTOIFINDEX,
+            (&raw mut index).cast(),
+            &mut length,
+        )
+    })?;
+    if matches!(index, 0 | LOOPBACK) { Ok(()) } else { Err(Errno::ACCESS) }
 }
 
 /// A new socket like `old`, but not tied to loopback.
@@ -146,12 +168,26 @@ impl Sockets {
                 )
             })?;
         }
-        if self.copies.len() >= SWEEP_AT.max(self.sweep_at) {
+        // The supervisor needs descriptors of its own to find what it has to kill.
+        let most = (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4) as usize;
+        if self.held() >= SWEEP_AT.max(self.sweep_at).min(most) {
             self.sweep();
+        }
+        if self.held() >= most {
+            return Err(Errno::MFILE);
         }
         let descriptor = call.give(&socket, None, call.int(1) & libc::SOCK_CLOEXEC != 0)?;
         self.copies.insert(inode(&socket)?, socket);
         Ok(Answer::Return(descriptor))
+    }
+
+    fn held(&self) -> usize {
+        self.copies.len() + self.connecting.len() + self.queued.len()
+    }
+
+    pub(super) fn note_failure(&mut self, inode: u64) {
+        self.failed.truncate(MAX_FAILED - 1);
+        self.failed.push_front(inode);
     }
 
     /// Drops the copies of sockets that no process of the command holds any more.
@@ -167,7 +203,7 @@ impl Sockets {
         let held: HashSet<u64> = held.collect();
         self.copies.retain(|inode, _| held.contains(inode));
         self.connecting.retain(|inode, _| held.contains(inode));
-        self.sweep_at = 2 * self.copies.len();
+        self.sweep_at = 2 * self.held();
     }
 
     /// The copy of the socket that is the call's first argument, with its inode.
@@ -176,6 +212,7 @@ impl Sockets {
         match self.copies.get(&inode) {
             Some(copy) => Ok((inode, copy)),
             None if self.connecting.contains_key(&inode) => Err(Errno::ALREADY),
+            None if self.failed.contains(&inode) => Err(Errno::CONNREFUSED),
             None => Err(Errno::ISCONN),
         }
     }
@@ -227,8 +264,8 @@ impl Broker<'_> {
         }
     }
 
-    /// Letting the kernel bind is harmless: a TCP socket is tied to loopback, Landlock judges a
-    /// Unix socket's path, and only the broker makes a socket listen.
+    /// Letting the kernel bind is harmless: Landlock judges a Unix socket's path, and only the
+    /// broker makes a socket listen, once it has seen that the tie to loopback stands.
     pub(super) fn bind(&mut self, call: &Call) -> Result<Answer> {
         match Address::of(call) {
             Ok(Address::Inet(address)) => return self.bind_tcp(call, address),

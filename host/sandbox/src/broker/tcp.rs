@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, sockopt};
 
-use super::sockets::{begin_connecting, inode, is_blocking, renew};
+use super::sockets::{begin_connecting, check_tie, inode, is_blocking, renew};
 use super::{Broker, listeners};
 use crate::notify::{Answer, Call};
 use crate::{Need, PROXY, Reply, Report};
@@ -103,22 +103,30 @@ impl Broker<'_> {
                 self.sockets.connecting.insert(inode, (socket, waits.then(|| call.clone())));
                 if waits { Ok(Answer::Elsewhere) } else { Err(Errno::INPROGRESS) }
             }
-            connected => connected.map(|()| Answer::Return(0)),
+            Err(error) => {
+                self.sockets.note_failure(inode);
+                Err(error)
+            }
+            Ok(()) => Ok(Answer::Return(0)),
         }
     }
 
     pub(super) fn finish_connections(&mut self) {
-        self.sockets.connecting.retain(|_, (socket, call)| {
-            let is_done = rustix::event::poll(
-                &mut [PollFd::new(socket, PollFlags::OUT)],
-                Some(&Timespec::default()),
-            ) != Ok(0);
-            // Reading the error clears it, so one that does not wait here reads it itself.
-            if let Some(call) = call.as_ref().filter(|_| is_done) {
-                call.answer(sockopt::socket_error(&*socket).flatten().map(|()| Answer::Return(0)));
+        let is_done = |_: &u64, (socket, _): &mut (OwnedFd, _)| {
+            let now = Timespec::default();
+            rustix::event::poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&now)) != Ok(0)
+        };
+        for (inode, (socket, call)) in
+            self.sockets.connecting.extract_if(is_done).collect::<Vec<_>>()
+        {
+            if net::getpeername(&socket).is_err() {
+                self.sockets.note_failure(inode);
             }
-            !is_done
-        });
+            // Reading the error clears it, so one that does not wait here reads it itself.
+            if let Some(call) = call {
+                call.answer(sockopt::socket_error(&socket).flatten().map(|()| Answer::Return(0)));
+            }
+        }
     }
 
     pub(super) fn bind_tcp(&mut self, call: &Call, address: SocketAddr) -> Result<Answer> {
@@ -160,7 +168,9 @@ impl Broker<'_> {
                 return Err(Errno::ADDRINUSE);
             }
         }
-        net::listen(copy, call.int(1))?;
+        // Again afterwards, when a `bind` in another thread can no longer change it.
+        check_tie(copy).and_then(|()| net::listen(copy, call.int(1)))?;
+        check_tie(copy).inspect_err(|_| _ = net::shutdown(copy, net::Shutdown::Both))?;
         self.sockets.tcp_listeners.insert(inode);
         self.host.report(&Report::Listening(inode));
         Ok(())

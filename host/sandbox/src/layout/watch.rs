@@ -56,8 +56,7 @@ impl Watch {
 /// A number that changes when the file does, or when any entry of the folder does.
 fn state(path: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let entries =
-        fs::read_dir(path).into_iter().flatten().flatten().take(1000).map(|entry| entry.path());
+    let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in [path.to_owned()].into_iter().chain(entries) {
         // The change time cannot be set back.
         path.symlink_metadata()

@@ -55,7 +55,7 @@ fn blocks(message: &Message) -> Vec<Value> {
     if !message.blocks.is_empty() {
         return message.blocks.clone();
     }
-    // The other API wrote it, before a respawn.
+    // It is from before a respawn.
     let words =
         (!message.text.trim().is_empty()).then(|| json!({"type": "text", "text": message.text}));
     let call =

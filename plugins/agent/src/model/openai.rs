@@ -1,6 +1,5 @@
 //! OpenAI's chat completions, which many other servers speak too.
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
 use serde_json::{Value, json};
@@ -34,9 +33,13 @@ fn message(entry: &Entry) -> Value {
         Entry::Model(Message { text, calls, .. }) if calls.is_empty() => {
             json!({"role": "assistant", "content": text})
         }
-        Entry::Model(Message { text, calls, .. }) => {
+        Entry::Model(Message { text, calls, reasoning, .. }) => {
             let call = |it: &Call| json!({"id": it.id, "type": "function", "function": {"name": it.name, "arguments": it.input().to_string()}});
-            json!({"role": "assistant", "content": text, "tool_calls": calls.iter().map(call).collect::<Value>()})
+            let mut message = json!({"role": "assistant", "content": text, "tool_calls": calls.iter().map(call).collect::<Value>()});
+            if !reasoning.is_empty() {
+                message["reasoning_content"] = json!(reasoning);
+            }
+            message
         }
     }
 }
@@ -44,8 +47,8 @@ fn message(entry: &Entry) -> Value {
 #[derive(Default)]
 pub(super) struct Answer {
     reply: Reply,
-    /// By index.
-    calls: BTreeMap<u64, Call>,
+    /// Each with its index.
+    calls: Vec<(u64, Call)>,
     is_whole: bool,
 }
 
@@ -55,8 +58,17 @@ impl Answer {
         let (choice, reply) = (&answer["choices"][0], &mut self.reply);
         let said = &choice[part];
         reply.message.text += text(&said["content"]);
+        reply.message.reasoning += text(&said["reasoning_content"]);
         for (place, piece) in (0..).zip(said["tool_calls"].as_array().into_iter().flatten()) {
-            let call = self.calls.entry(piece["index"].as_u64().unwrap_or(place)).or_default();
+            // Some servers give every call the same index, and then a new ID begins the next.
+            let (index, id) = (piece["index"].as_u64().unwrap_or(place), text(&piece["id"]));
+            let begun = self.calls.iter().rposition(|(at, call)| {
+                *at == index && (id.is_empty() || call.id.is_empty() || call.id == id)
+            });
+            let call = match begun {
+                Some(at) => &mut self.calls[at].1,
+                None => &mut self.calls.push_mut((index, Call::default())).1,
+            };
             // Some servers repeat these in each piece.
             for (field, value) in
                 [(&mut call.id, &piece["id"]), (&mut call.name, &piece["function"]["name"])]
@@ -109,4 +121,22 @@ impl Reader for Answer {
         }
         self.is_whole.then_some(self.reply)
     }
+}
+
+#[test]
+fn calls_that_share_an_index_stay_apart_and_reasoning_goes_back() {
+    let mut answer = Box::<Answer>::default();
+    for (id, arguments) in [("a", "{"), ("", "}"), ("b", "{}")] {
+        let call =
+            json!({"index": 0, "id": id, "function": {"name": "Read", "arguments": arguments}});
+        answer.event(
+            json!({"choices": [{"delta": {"reasoning_content": "h", "tool_calls": [call]}}]}),
+        );
+    }
+    answer.event(json!({"choices": [{"finish_reason": "tool_calls"}]}));
+    let sent = message(&Entry::Model(answer.finish().unwrap().message));
+    let call =
+        |id| json!({"id": id, "type": "function", "function": {"name": "Read", "arguments": "{}"}});
+    assert_eq!(sent["tool_calls"], json!([call("a"), call("b")]));
+    assert_eq!(sent["reasoning_content"], "hhh");
 }

@@ -23,7 +23,8 @@ fn fetch(_: &mut Tools<'_>, arguments: &Arguments) -> Result<String> {
     let response = Request::get(&arguments.text("url")?).header("user-agent", "bghost").send()?;
     let (status, mut body) = (response.status(), Vec::new());
     let is_html = response.header("content-type").is_some_and(|kind| kind.contains("html"));
-    if response.take(MAX_BODY).read_to_end(&mut body)? as u64 == MAX_BODY {
+    if response.take(MAX_BODY + 1).read_to_end(&mut body)? as u64 > MAX_BODY {
+        body.pop();
         body.extend(b"\n[only the first 8MiB are fetched]");
     }
     if is_html {

@@ -45,7 +45,8 @@ const NAMES: [&str; 11] = [
 const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "token "];
 
 struct Redact {
-    /// How many more lines may belong to a private key. One that is cut off must not hide all that follows.
+    /// How many more lines that are not Base64 may belong to a private key.
+    /// One that is cut off must not hide all that follows.
     lines_of_key: usize,
 }
 
@@ -105,6 +106,12 @@ fn mask(mut rest: &str, out: &mut String) {
     *out += rest;
 }
 
+/// Whether it ends as a full line of a key does, perhaps after a log's prefix.
+fn is_base64(line: &str) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    line.trim_end().bytes().rev().take_while(is_digit).count() >= 60
+}
+
 impl Filter for Redact {
     fn new(args: &[String]) -> Result<Self> {
         no_arguments(args).map(|()| Self { lines_of_key: 0 })
@@ -127,6 +134,7 @@ impl Filter for Redact {
         self.lines_of_key = match begins {
             _ if line.contains("-----END ") => 0,
             Some(_) => MAX_KEY_LINES,
+            None if is_base64(line) => self.lines_of_key,
             None => self.lines_of_key.saturating_sub(1),
         };
     }

@@ -67,7 +67,7 @@ export type Base64 = string;
 /** A set of requests, such as `Read(./src)` or `Net(*.example.com:443)`. */
 export type Rule = string;
 /** What happens to a request that no rule settles. */
-export type Mode = string;
+export type Mode = "default" | "accept-edits" | "plan" | "dont-ask" | "bypass";
 /** One link in a monitor's chain. */
 export type Stage =
   | {
@@ -352,7 +352,7 @@ export interface TaskSpec {
   policies?: PolicyFile[];
   /** Makes it a schedule. The other settings are then those of the job that each fire starts. */
   schedule?: Schedule | null;
-  /** Whether its input stays open in the background, for [`crate::Host::send`]. */
+  /** Whether its input stays open in the background, for messages. */
   stdin?: boolean;
   /** How long it may run. */
   timeout_ms?: number | null;

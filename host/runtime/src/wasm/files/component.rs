@@ -18,7 +18,7 @@ use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 
 use super::listing::Listing;
 use super::streams::{Reader, Writer};
-use super::{Fault, Opening, Time, descriptor, file_of, preopened, swap_folder, sync};
+use super::{Fault, Time, descriptor, file_of, preopened, sync};
 use crate::wasm::Guest;
 
 type Fd = Resource<Descriptor>;
@@ -86,20 +86,13 @@ impl HostDescriptor for Guest {
         open: OpenFlags,
         flags: DescriptorFlags,
     ) -> FsResult<Fd> {
-        let how = Opening {
-            follows: follows(lookup),
-            writes: open.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE)
-                || flags.contains(DescriptorFlags::WRITE),
-            exclusive: open.contains(OpenFlags::CREATE | OpenFlags::EXCLUSIVE),
-        };
-        let from = fd.rep();
-        let place = self.files.locate_to_open(from, &path, how).await?;
-        let (parent, leaf) = place.for_wasmtime()?;
-        let own = swap_folder(&mut self.table, from, parent)?;
-        let opened = self.filesystem().open_at(fd, PathFlags::empty(), leaf, open, flags).await;
-        swap_folder(&mut self.table, from, own)?;
-        let opened = opened.map_err(|error| place.shortage().map_or(error, Into::into))?;
-        self.files.adopt(&mut self.table, from, opened.rep(), place)?;
+        if let Descriptor::File(_) = descriptor(&mut self.table, fd.rep())? {
+            return Err(ErrorCode::NotDirectory.into());
+        }
+        let (opened, handle) =
+            self.files.open((fd.rep(), &path), follows(lookup), open, flags).await?;
+        let opened = self.table.push(opened)?;
+        self.files.handles.insert(opened.rep(), handle);
         Ok(opened)
     }
 
@@ -212,6 +205,7 @@ impl HostDescriptor for Guest {
     }
 
     fn write_via_stream(&mut self, fd: Fd, offset: u64) -> FsResult<Resource<DynOutputStream>> {
+        self.files.charge_hole(self.table.get(&fd)?, offset)?;
         self.writer(&fd, Some(offset))
     }
 
@@ -220,6 +214,7 @@ impl HostDescriptor for Guest {
     }
 
     async fn write(&mut self, fd: Fd, bytes: Vec<u8>, offset: u64) -> FsResult<u64> {
+        self.files.charge_hole(self.table.get(&fd)?, offset)?;
         self.files.budget.charge(bytes.len() as u64).map_err(FsError::trap)?;
         self.filesystem().write(fd, bytes, offset).await
     }

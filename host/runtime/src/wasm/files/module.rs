@@ -16,11 +16,12 @@ use wasmtime_wasi::p1::types::{
 };
 use wasmtime_wasi::p1::wasi_snapshot_preview1::WasiSnapshotPreview1;
 use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
+use wasmtime_wasi::p2::bindings::filesystem::types::DescriptorFlags;
 use wasmtime_wasi::{FsPerms, I32Exit, WasiView};
 use wiggle::{GuestMemory, GuestPtr};
 
 use self::dirents::Cursor;
-use super::{Fault, Files, Opening, Time, component, file_of, swap_folder, sync};
+use super::{Fault, Files, Time, component, descriptor, file_of, preopened, sync};
 use crate::policy::Limit;
 use crate::task::Task;
 use crate::wasm::guest::wasi_for;
@@ -37,6 +38,8 @@ pub(crate) struct ModuleGuest {
     /// the same map, but to itself.
     indices: HashMap<Fd, u32>,
     cursors: HashMap<u32, Cursor>,
+    /// `/dev`, once something has been opened.
+    devices: Option<Descriptor>,
     limiter: Limiter,
 }
 
@@ -67,6 +70,7 @@ impl ModuleGuest {
             files,
             indices,
             cursors: HashMap::new(),
+            devices: None,
             limiter: Limiter::new(&task.limits),
         })
     }
@@ -82,6 +86,39 @@ impl ModuleGuest {
     /// A folder's index and a path in the guest's memory.
     fn path(&self, memory: &GuestMemory<'_>, fd: Fd, path: GuestPtr<str>) -> Result<(u32, String)> {
         Ok((self.index(fd)?, text(memory, path)?))
+    }
+
+    /// A new number for the guest and its index in the table, to hold a descriptor `like` this one.
+    /// wasmtime gives out a number only for what it opens itself, so it is made to open a stand-in,
+    /// with `/dev` behind the guest's `folder` for the moment.
+    async fn reserve(
+        &mut self,
+        (folder, from): (Fd, u32),
+        like: &Descriptor,
+        flags: types::Fdflags,
+    ) -> Result<(Fd, u32)> {
+        let devices = self.devices.take().map_or_else(|| preopened("/dev".as_ref()), Ok);
+        let devices = devices.map_err(Fault::from)?;
+        let mut name = if let Descriptor::Dir(_) = like { *b"././" } else { *b"null" };
+        // The table reuses the entry that was freed last.
+        let probe = self.table().push(())?;
+        let index = probe.rep();
+        self.table().delete(probe)?;
+
+        let own = std::mem::replace(descriptor(self.table(), from)?, devices);
+        let (memory, name) = (&mut GuestMemory::Unshared(&mut name), GuestPtr::new((0, 4)));
+        let (lookup, how, rights) = (Lookupflags::empty(), Oflags::empty(), Rights::empty());
+        let new =
+            self.wasi.path_open(memory, folder, lookup, name, how, rights, rights, flags).await;
+        self.devices = Some(std::mem::replace(descriptor(self.table(), from)?, own));
+        // wasmtime hides a want of descriptors, which a second try shows.
+        let shortage = || preopened("/dev".as_ref()).err().map(|error| Fault::from(error).into());
+        Ok((new.map_err(|error| shortage().unwrap_or(error))?, index))
+    }
+
+    fn charge_hole(&mut self, fd: Fd, offset: u64) -> Result<()> {
+        let Some(index) = self.indices.get(&fd) else { return Ok(()) };
+        Ok(self.files.charge_hole(descriptor(self.wasi.ctx().table, *index)?, offset)?)
     }
 
     fn forget(&mut self, fd: Fd) {
@@ -141,36 +178,27 @@ impl WasiSnapshotPreview1 for ModuleGuest {
         path: GuestPtr<str>,
         open: Oflags,
         rights: Rights,
-        inherited: Rights,
+        _inherited: Rights,
         flags: types::Fdflags,
     ) -> Result<Fd> {
         let (from, path) = self.path(memory, fd, path)?;
-        let how = Opening {
-            follows: follows(lookup),
-            writes: open.intersects(Oflags::CREAT | Oflags::TRUNC)
-                || rights.contains(Rights::FD_WRITE),
-            exclusive: open.contains(Oflags::CREAT | Oflags::EXCL),
-        };
-        let place = self.files.locate_to_open(from, &path, how).await?;
-        let (parent, leaf) = place.for_wasmtime()?;
-        let mut leaf = leaf.into_bytes();
-        let name = GuestPtr::new((0, leaf.len() as u32));
-        // The table reuses the entry that was freed last, which tells where the new one will go.
-        // `adopt` fails if it is not there.
-        let probe = self.table().push(())?;
-        let opened = probe.rep();
-        self.table().delete(probe)?;
-
-        let own = swap_folder(self.table(), from, parent)?;
-        let mut leaf = GuestMemory::Unshared(&mut leaf);
-        let new = self
-            .wasi
-            .path_open(&mut leaf, fd, Lookupflags::empty(), name, open, rights, inherited, flags)
-            .await;
-        swap_folder(self.table(), from, own)?;
-        let new = new.map_err(|error| place.shortage().map_or(error, Into::into))?;
-        self.files.adopt(self.wasi.ctx().table, from, opened, place)?;
-        self.indices.insert(new, opened);
+        if let Descriptor::File(_) = descriptor(self.table(), from)? {
+            return Err(Errno::Notdir.into());
+        }
+        let mut wanted = DescriptorFlags::empty();
+        for (flag, right) in
+            [(DescriptorFlags::READ, Rights::FD_READ), (DescriptorFlags::WRITE, Rights::FD_WRITE)]
+        {
+            if rights.contains(right) {
+                wanted |= flag;
+            }
+        }
+        let (opened, handle) =
+            self.files.open((from, &path), follows(lookup), open.into(), wanted).await?;
+        let (new, index) = self.reserve((fd, from), &opened, flags).await?;
+        *descriptor(self.table(), index)? = opened;
+        self.files.handles.insert(index, handle);
+        self.indices.insert(new, index);
         Ok(new)
     }
 
@@ -363,7 +391,19 @@ impl WasiSnapshotPreview1 for ModuleGuest {
         offset: u64,
     ) -> Result<u32> {
         self.charge(memory, fd, buffers)?;
+        self.charge_hole(fd, offset)?;
         self.wasi.fd_pwrite(memory, fd, buffers, offset).await
+    }
+
+    async fn fd_seek(
+        &mut self,
+        memory: Memory<'_, '_>,
+        fd: Fd,
+        offset: i64,
+        whence: types::Whence,
+    ) -> Result<u64> {
+        let position = self.wasi.fd_seek(memory, fd, offset, whence).await?;
+        self.charge_hole(fd, position).map(|()| position)
     }
 
     async fn fd_sync(&mut self, _: Memory<'_, '_>, fd: Fd) -> Result<()> {
@@ -424,7 +464,6 @@ impl WasiSnapshotPreview1 for ModuleGuest {
         async fn fd_fdstat_get(fd: Fd) -> types::Fdstat;
         async fn fd_read(fd: Fd, buffers: types::IovecArray) -> u32;
         async fn fd_pread(fd: Fd, buffers: types::IovecArray, offset: u64) -> u32;
-        async fn fd_seek(fd: Fd, offset: i64, whence: types::Whence) -> u64;
         async fn poll_oneoff(wanted: GuestPtr<types::Subscription>, events: GuestPtr<types::Event>, count: u32) -> u32;
     }
 }

@@ -10,6 +10,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const MAX_LINKS: usize = 40;
+/// The names in a path and in all of its links together.
+const MAX_STEPS: usize = 2048;
 
 /// Where a path leads. Nothing in it may reach the guest before the gate has seen `path`.
 pub(super) struct Route {
@@ -95,6 +97,7 @@ struct Walk {
     links: Vec<PathBuf>,
     detours: Vec<PathBuf>,
     failure: Option<io::Error>,
+    steps: usize,
 }
 
 impl Walk {
@@ -102,6 +105,11 @@ impl Walk {
         let mut entered = 0usize;
         let mut parts = path.components().peekable();
         while let Some(part) = parts.next() {
+            self.steps += 1;
+            if self.steps > MAX_STEPS {
+                self.failure = Some(Errno::LOOP.into());
+                return;
+            }
             match part {
                 Component::RootDir => self.path = "/".into(),
                 Component::ParentDir => {
