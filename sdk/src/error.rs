@@ -85,7 +85,9 @@ impl<E: std::error::Error + 'static> From<E> for Error {
             Some(io::ErrorKind::NotFound) => ErrorKind::NotFound,
             _ => ErrorKind::Failed,
         };
-        Self::new(kind, error)
+        // WASI has its own numbers, which mislead whoever knows the system's.
+        let message = error.to_string();
+        Self::new(kind, message.split(" (os error ").next().unwrap_or_default())
     }
 }
 

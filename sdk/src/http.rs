@@ -177,24 +177,41 @@ impl Response {
     }
 
     /// All of its body, as text.
-    pub fn text(self) -> Result<String> {
-        Ok(io::read_to_string(self)?)
+    pub fn text(mut self) -> Result<String> {
+        let mut bytes = Vec::new();
+        self.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8(bytes)?)
     }
-}
 
-impl Read for Response {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    /// Up to `most` bytes, and none at the end.
+    fn next_piece(&self, most: usize) -> io::Result<Vec<u8>> {
         loop {
-            return match self.stream.blocking_read(buffer.len() as u64) {
-                Ok(bytes) if bytes.is_empty() && !buffer.is_empty() => continue,
-                Ok(bytes) => bytes.as_slice().read(buffer),
-                Err(StreamError::Closed) => Ok(0),
+            return match self.stream.blocking_read(most as u64) {
+                Ok(bytes) if bytes.is_empty() && most > 0 => continue,
+                Ok(bytes) => Ok(bytes),
+                Err(StreamError::Closed) => Ok(Vec::new()),
                 Err(StreamError::LastOperationFailed(error)) => {
                     let code = http_error_code(&error).unwrap_or(ErrorCode::ConnectionTerminated);
                     Err(io::Error::other(describe(&code).to_string()))
                 }
             };
         }
+    }
+}
+
+impl Read for Response {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.next_piece(buffer.len())?.as_slice().read(buffer)
+    }
+
+    /// The default would zero its buffer, and begin with tiny reads.
+    fn read_to_end(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        let (before, length) = (bytes.len(), self.header("content-length").map(str::parse));
+        bytes.reserve(length.and_then(Result::ok).unwrap_or(0usize).min(16 << 20));
+        while let piece @ [_, ..] = &*self.next_piece(1 << 20)? {
+            bytes.extend_from_slice(piece);
+        }
+        Ok(bytes.len() - before)
     }
 }
 

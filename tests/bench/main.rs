@@ -33,6 +33,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("tree", commands::stop),
     ("monitor", monitors::throughput),
     ("latency", monitors::latency),
+    ("ws", network::websocket),
+    ("schedule", tasks::schedule),
     ("http", network::http),
     ("agents", network::agents),
     ("ways", ways_in::commands),

@@ -1,7 +1,7 @@
 //! Monitors, beside grep, ripgrep, jq and a filter under bare wasmtime.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -98,17 +98,18 @@ pub(crate) fn throughput(bench: &Bench) {
         );
     }
     let ours = format!("{BGHOST} monitor --filter {} -", guest("slow-filter"));
-    let times = in_turns(3, || piped("log", &ours, "ours"), || bare_filter(&log));
-    compare(
-        "A filter that reads every line, 214 MB",
-        times,
-        "bare wasmtime, from memory",
-        "90% of its speed",
-    );
+    let from_pipe = || {
+        let mut cat = bench.command("cat", "log").stdout(Stdio::piped()).spawn().unwrap();
+        (bare_filter(cat.stdout.take().unwrap()), cat.wait().unwrap()).0
+    };
+    let times = in_turns(3, || piped("log", &ours, "ours"), from_pipe);
+    let work = "A filter that reads every line, 214 MB";
+    compare(work, times, "bare wasmtime", "90% of its speed");
+    compare("The same", (times.0, bare_filter(log.as_bytes())), "bare wasmtime, from memory", "");
 }
 
 /// The seconds that the same guest takes with no host around it.
-fn bare_filter(mut log: &str) -> f64 {
+fn bare_filter(log: impl Read) -> f64 {
     let engine = Engine::default();
     let component = Component::from_file(&engine, guest("slow-filter")).unwrap();
     let (mut linker, mut store) = (Linker::new(&engine), Store::new(&engine, ()));
@@ -123,10 +124,12 @@ fn bare_filter(mut log: &str) -> f64 {
     };
     call("start", Val::List(Vec::new()));
     time(|| {
-        while let Some(end) = log[..log.floor_char_boundary(64 << 10)].rfind('\n') {
-            let chunk;
-            (chunk, log) = log.split_at(end + 1);
-            call("push", Val::String(chunk.to_owned()));
+        let mut log = BufReader::with_capacity(64 << 10, log);
+        while let Ok(start @ [_, ..]) = log.fill_buf() {
+            let mut chunk = start.to_vec();
+            log.consume(chunk.len());
+            log.read_until(b'\n', &mut chunk).unwrap();
+            call("push", Val::String(String::from_utf8(chunk).unwrap()));
         }
     })
 }

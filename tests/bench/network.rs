@@ -1,14 +1,18 @@
-//! HTTP from a plugin, and agents by the hundred.
+//! HTTP from a plugin, WebSockets, and agents by the hundred.
 
-use std::fs;
+use std::net::TcpListener;
 use std::process::Stdio;
 use std::sync::{Arc, Barrier};
+use std::{fs, thread};
 
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
+use tokio_tungstenite::tungstenite;
 
-use crate::measure::{Bench, compare, guest, in_turns, row, seconds, status_field, time};
+use crate::measure::{
+    Bench, compare, guest, in_turns, row, seconds, status_field, time, time_command,
+};
 use crate::model::{Api, Model, call, say};
 use crate::server::{Server, respond};
 
@@ -83,4 +87,28 @@ pub(crate) fn agents(bench: &Bench) {
     });
     let figures = format!("{each:.0} KiB each, {} in all", seconds(took));
     row("200 agents at once, three turns each", &figures, "", "", "under 2 MiB");
+}
+
+pub(crate) fn websocket(bench: &Bench) {
+    const MESSAGES: usize = 200_000;
+    let feed = |read: &dyn Fn(&str)| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("ws://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            let mut socket = tungstenite::accept(listener.accept().unwrap().0).unwrap();
+            (0..MESSAGES)
+                .for_each(|n| socket.write(format!("INFO message {n:90}").into()).unwrap());
+            socket.close(None).and_then(|()| socket.read()).ok();
+        });
+        time(|| read(&url))
+    };
+    let ours = |url: &str| {
+        time_command(&mut bench.bghost(&format!("monitor --foreground --match ERROR --ws {url}")));
+    };
+    let bare = |url: &str| {
+        let mut socket = tungstenite::connect(url).unwrap().0;
+        assert!(std::iter::from_fn(|| socket.read().ok()).count() >= MESSAGES);
+    };
+    let times = in_turns(5, || feed(&ours), || feed(&bare));
+    compare("`--ws` with `--match`, 200,000 messages", times, "tungstenite, only reading", "");
 }

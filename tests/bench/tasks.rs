@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bghost::policy::Policy;
 use bghost::{Host, TaskSpec};
@@ -237,5 +237,27 @@ pub(crate) fn queue(bench: &Bench) {
         &format!("after 6,000: {before}"),
         "",
         "no growth",
+    );
+}
+
+pub(crate) fn schedule(bench: &Bench) {
+    let (_, mut rpc) = bench.session();
+    let lateness = |wait: &mut dyn FnMut(SystemTime)| {
+        let due = SystemTime::now() + Duration::from_millis(10);
+        wait(due);
+        due.elapsed().unwrap().as_secs_f64()
+    };
+    let mut fire = |due| {
+        let at = humantime::format_rfc3339_nanos(due).to_string();
+        rpc.call("task/start", &json!({"schedule": {"at": at, "prompt": "now"}}));
+        while rpc.notification()["type"] != "fired" {}
+    };
+    let mut nap = |due: SystemTime| sleep(due.duration_since(SystemTime::now()).unwrap());
+    let times = in_turns(100, || lateness(&mut fire), || lateness(&mut nap));
+    compare(
+        "A schedule's time until its notification, over the socket",
+        times,
+        "a sleeping thread",
+        "",
     );
 }

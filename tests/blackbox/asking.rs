@@ -50,7 +50,7 @@ fn no_denies_and_the_task_goes_on() {
         answer(&world(), "run @worker try read notes try read notes result 'went on'", "n", 0);
     assert!(
         screen.contains("went on")
-            && screen.contains("you said no")
+            && screen.contains("the answer was not yes")
             && !screen.contains("the text"),
         "{screen}"
     );

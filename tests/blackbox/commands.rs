@@ -327,3 +327,22 @@ fn a_script_without_quotes_is_refused_with_its_fix() {
     world.run("sh echo hello").exits(2).says("bghost sh 'echo hello'");
     world.run("sh 'echo hello'").prints("hello\n");
 }
+
+#[test]
+fn common_slips_are_refused_with_their_fix() {
+    let world = World::new();
+    world.write(".env", "s3cret");
+    for (line, fix) in [
+        ("sh --deny 'Read(./.env),Read(./b)' 'cat .env'", "more than one rule"),
+        ("sh --deny 'Read(./.env) Edit(./b)' 'cat .env'", "more than one rule"),
+        ("sh ls -l", "put it in quotes"),
+        ("monitor tail -F app.log", "put it in quotes"),
+        ("cron --every 5m 'make check'", "--sh 'make check'"),
+        ("cron '0 9 * * *' --sh make check", "`check` belongs to no option"),
+    ] {
+        world.run(line).fails().says(fix).omits("s3cret");
+    }
+    world.run("sh --deny 'Read(./a (copy).txt)' 'cat .env'").prints("s3cret");
+    let deaf = world.sh("-b", "sleep 60").id();
+    world.run(&format!("send {deaf} hello")).fails().says("--stdin");
+}

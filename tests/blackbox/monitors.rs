@@ -120,6 +120,7 @@ fn until_and_fail_on_end_the_monitor_and_its_command() {
     assert!(world.read("ended").is_some());
     watch("--fail-on broken").exits(1).prints("a\nready\nbroken\n").says("--fail-on");
     world.run("monitor --foreground --until ready 'exit 4'").exits(4).says("before --until");
+    world.run("monitor --foreground --until ready true").exits(1).says("before --until");
     world.run_with_input("monitor --fail-on oops -", "oops".into()).exits(1);
 }
 

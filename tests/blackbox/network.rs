@@ -50,9 +50,11 @@ fn each_hop_of_a_redirect_needs_its_own_rule() {
 fn tls_needs_a_certificate_that_the_caller_trusts_and_connections_are_kept() {
     let world = World::new();
     let server = Server::new(Some(world.tls()), |_, client| respond(client, "200 OK", "hello"));
+    // Fewer than its requests, so that none may leave a handle behind.
+    world.write("few.toml", "limits.handles = 32");
     let fetch = |host| {
         world.command(&format!(
-            "run --allow Net(localhost) @worker fetches https://{host}:{}/ 50",
+            "run --policy few.toml --allow Net(localhost) @worker fetches https://{host}:{}/ 50",
             server.port
         ))
     };

@@ -1,5 +1,6 @@
 //! The project's chores. Each installs the tools that it needs under `target/tools`.
 
+mod chart;
 mod clients;
 mod fuzz;
 mod guests;
@@ -28,7 +29,7 @@ cargo xtask CHORE
   bench [NAME…]  time bghost beside its peers, installing them first
   plugins        rebuild the committed .wasm files in plugins/
   guests         build the test guests, and install the programs that tests use
-  reference      rewrite the WIT reference, the JSON Schema and its TypeScript types
+  reference      rewrite the WIT reference, the JSON Schema, its TypeScript types and the chart
   install        check that `cargo install` works from git and from packages";
 
 fn main() -> Result<()> {

@@ -3,11 +3,15 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::chart;
+
 const PAGE: &str = "docs/wit.md";
+const CHART: &str = "docs/speed.svg";
 const FILES: [&str; 5] = ["plugin", "task", "process", "tasks", "filter"];
 
 pub(crate) fn write(sh: &Shell) -> Result<()> {
     sh.write_file(PAGE, wit_page(sh)?)?;
+    sh.write_file(CHART, chart::draw(&sh.read_file("docs/speed.md")?)?)?;
     let schema = cmd!(sh, "cargo run --locked --quiet -- serve --schema").read()?;
     sh.write_file("docs/protocol.schema.json", schema + "\n")?;
     let generate = cmd!(sh, "node sdk/editors/typescript/generate.js")
@@ -54,12 +58,13 @@ fn wit_page(sh: &Shell) -> Result<String> {
 }
 
 #[test]
-fn the_wit_reference_is_in_step() -> Result<()> {
+fn the_wit_reference_and_the_chart_are_in_step() -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir("..");
     assert_eq!(sh.read_dir("wit")?.iter().filter(|path| path.is_file()).count(), FILES.len());
     assert!(
-        sh.read_file(PAGE)? == wit_page(&sh)?,
+        sh.read_file(PAGE)? == wit_page(&sh)?
+            && sh.read_file(CHART)? == chart::draw(&sh.read_file("docs/speed.md")?)?,
         "run `cargo xtask reference` and commit the result"
     );
     Ok(())

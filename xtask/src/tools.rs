@@ -1,4 +1,4 @@
-//! Installing other languages' toolchains and the benchmark's peers, under `target/tools`.
+//! Installing what the chores need, under `target/tools`.
 
 use std::path::PathBuf;
 

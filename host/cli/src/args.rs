@@ -8,6 +8,7 @@ mod start;
 
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::agent::{AgentArgs, ModelArgs};
@@ -15,6 +16,16 @@ pub(crate) use self::cron::CronArgs;
 pub(crate) use self::monitor::MonitorArgs;
 pub(crate) use self::plugin::{AddArgs, Language, PluginCommand};
 pub(crate) use self::start::{RuleArgs, RunArgs, ShArgs, StartArgs};
+
+/// After a script that lacks its quotes, clap would suggest `--`, which does not help.
+pub(crate) fn with_advice(mut error: clap::Error) -> clap::Error {
+    let takes_script = std::env::args_os().any(|word| word == "sh" || word == "monitor");
+    if takes_script && error.kind() == ErrorKind::UnknownArgument {
+        let advice = "a script is one argument, so put it in quotes, as in 'ls -l'";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
+    }
+    error
+}
 
 /// Runs background work as sandboxed WebAssembly plugins
 #[derive(Parser)]

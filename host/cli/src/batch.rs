@@ -1,5 +1,6 @@
 //! `bghost batch`: runs a file of tasks to the end, with no session and no questions.
 
+mod destination;
 mod file;
 mod log;
 mod reports;
@@ -8,14 +9,14 @@ use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use bghost::policy::{Layer, Policy};
-use bghost::{Caller, Host, Record, Snapshot, Status, TaskId, TaskSpec};
+use bghost::{Caller, Cause, Host, Record, Snapshot, Status, TaskId, TaskSpec};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{Notify, SetOnce};
 
+use self::destination::Destination;
 use self::file::{Item, Readiness};
 use self::log::Log;
-use self::reports::Destination;
 use crate::args::BatchArgs;
 use crate::context::Context;
 use crate::failure::{Failure, Result, STOPPED};
@@ -246,11 +247,13 @@ impl Outcome {
         match &self.end {
             End::Refused(reason) | End::Skipped(reason) => reason.clone(),
             End::Ran(record) => {
-                let denials = record
-                    .denials
-                    .iter()
-                    .map(|denial| format!("denied: {}", show::explain(denial)));
-                let why = [self.fault.clone(), show::cause(record), record.error.clone()];
+                let denials = record.denials.iter().map(show::denied);
+                let why = match record.cause {
+                    Some(Cause::SessionEnd) => {
+                        [self.fault.clone(), Some("interrupted".to_owned()), None]
+                    }
+                    _ => [self.fault.clone(), show::cause(record), record.error.clone()],
+                };
                 why.into_iter().flatten().chain(denials).collect::<Vec<_>>().join("\n")
             }
         }

@@ -1,4 +1,4 @@
-//! One function for each command. Each returns the code to exit with.
+//! Hands each command to its module, which returns the code to exit with.
 
 mod doctor;
 mod events;

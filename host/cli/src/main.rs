@@ -25,7 +25,7 @@ use crate::args::Cli;
 use crate::failure::{Failure, Result};
 
 fn main() {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| args::with_advice(error).exit());
     if cli.command.has_script() {
         bghost::hide_arguments();
     }

@@ -14,12 +14,14 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 pub(crate) use self::events::{escape_xml, journal_entry, notification, xml};
-pub(crate) use self::plugins::{plugin_details, plugin_json, plugin_table, plugin_usage, requests};
+pub(crate) use self::plugins::{
+    listed, plugin_details, plugin_json, plugin_table, plugin_usage, requests,
+};
 pub(crate) use self::policy::{policy_json, policy_toml};
 pub(crate) use self::progress::{compiling, transfer};
 pub(crate) use self::tasks::{
-    cause, denials, detail, details, duration, ended, explain, fit, foreground_end, outcome,
-    started, status_color, table,
+    cause, denials, denied, detail, details, duration, ended, explain, fit, foreground_end,
+    outcome, started, status_color, table,
 };
 use crate::failure::Result;
 

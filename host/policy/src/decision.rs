@@ -146,7 +146,7 @@ impl fmt::Display for Why {
                 "it changed while the command ran, which this machine could not prevent",
             ),
             Why::Accepted => f.write_str("you said yes"),
-            Why::Refused => f.write_str("you said no"),
+            Why::Refused => f.write_str("the answer was not yes"),
             Why::Protected => f.write_str("bghost's own files are closed to every task"),
             Why::Manifest(name) => write!(f, "the manifest of {name} does not declare it"),
             Why::Locked(name) => write!(f, "{name} is locked and does not allow it"),

@@ -84,7 +84,16 @@ impl<'a> Source<'a> {
 /// serde says "unknown field `a`, expected one of `b`, `c`". People want the nearest key.
 fn reword(message: &str) -> Error {
     let Some(rest) = message.strip_prefix("unknown field ") else {
-        return Error::new(message.trim());
+        let (message, error) = (message.trim(), Error::new(message.trim()));
+        return match message.split_once(", expected ") {
+            Some(("invalid type: map", "a sequence")) => {
+                error.help("write its heading as [[name]]")
+            }
+            Some((_, "a sequence")) => error.help(r#"write a list, like ["a"]"#),
+            Some((_, "a string")) => error.help(r#"put it in quotes, with any unit, like "30s""#),
+            Some((_, "a map")) => error.help(r#"write a table, like { NAME = "value" }"#),
+            _ => error,
+        };
     };
     let names: Vec<&str> = rest.split('`').skip(1).step_by(2).collect();
     let Some((key, known)) = names.split_first() else { return Error::new(message) };

@@ -47,6 +47,11 @@ impl Manifest {
     /// The largest manifest, in bytes.
     pub const MAX_SIZE: usize = 64 << 10;
 
+    /// Its capabilities, without their reasons.
+    pub fn rules(&self) -> Vec<Rule> {
+        self.capabilities.iter().map(|(rule, _)| rule.clone()).collect()
+    }
+
     /// Parses a manifest. `name` stands for it in errors.
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         if text.len() > Self::MAX_SIZE {

@@ -168,6 +168,15 @@ pub(crate) fn split(text: &str) -> Result<(Kind, Option<&str>), Error> {
             None => error.suggest(name, &KINDS.map(|kind| kind.0)),
         });
     };
+    // As one pattern they would match nothing, and a deny would do nothing in silence.
+    let begins_rule = |rest: &str| {
+        let rest = rest.trim_start_matches([',', ';', ' ']);
+        KINDS.iter().any(|(name, _)| rest.strip_prefix(name).is_some_and(|it| it.starts_with('(')))
+    };
+    if argument.is_some_and(|argument| argument.split(')').skip(1).any(begins_rule)) {
+        return Err(Error::new(format!("`{text}` holds more than one rule"))
+            .help("give each its own flag, or its own string in a list"));
+    }
     if argument == Some("") {
         return Err(Error::new(format!("`{text}` covers nothing"))
             .help(format!("fill in the parentheses, or write `{name}` to cover everything")));

@@ -244,7 +244,7 @@ impl Assignment {
 /// The workspace's notes, unless they are a link to something that the agent may not read.
 fn notes(grant: &Grant) -> Result<Option<String>> {
     let reader = grant.clone().with_workspace(Kind::Read);
-    let files = NOTES.map(|name| config::real_path(&grant.places().workspace.join(name)));
+    let files = NOTES.map(|name| bghost_sandbox::real_path(&grant.places().workspace.join(name)));
     let is_open = |file: &&std::path::PathBuf| {
         file.is_file() && reader.decide(&Request::Read((*file).clone())).verdict == Verdict::Allow
     };

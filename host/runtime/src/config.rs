@@ -5,9 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, OFlags};
+use rustix::fs::OFlags;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use bghost_sandbox::real_path;
 
 use crate::home::{self, Home};
 use crate::policy::{Effect, Layer, Policy, Rule, normalize};
@@ -141,12 +143,8 @@ impl Answers {
     }
 
     pub(crate) fn add(&self, effect: Effect, rule: Rule) -> Result<()> {
-        let folder = self.0.parent().unwrap_or(&self.0);
-        Home::make_private(folder)?;
         // Two tasks may be answered at once, and neither answer may be lost.
-        let lock = File::open(folder).map_err(Error::io("open", folder))?;
-        rustix::fs::flock(&lock, FlockOperation::LockExclusive)
-            .map_err(Error::io("lock", folder))?;
+        let _lock = home::lock(self.0.parent().unwrap_or(&self.0))?;
         let layer = self.load()?.unwrap_or_else(|| Layer::new("")).with(effect, [rule]);
         let written = home::write_whole(&self.0, layer.rules_as_toml().as_bytes(), true);
         written.map(drop).map_err(Error::io("write", &self.0))
@@ -181,12 +179,4 @@ fn read_text(file: File) -> io::Result<String> {
         return Err(io::Error::other("it is larger than 1MiB"));
     }
     Ok(text)
-}
-
-/// Follows the symbolic links in an absolute path, as far as the path exists.
-pub(crate) fn real_path(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|existing| {
-        Some(fs::canonicalize(existing).ok()?.join(path.strip_prefix(existing).ok()?))
-    });
-    normalize(resolved.as_deref().unwrap_or(path))
 }

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// The folders in which bghost keeps a user's files. No grant opens the first three to a task.
 #[derive(Debug, Clone)]
 pub struct Home {
-    /// The user's policy, trusted workspace policies and remembered answers.
+    /// The user's policy, trusted workspace policies, remembered answers and installed plugins.
     pub config: PathBuf,
     /// Compiled code. It can be deleted at any time.
     pub cache: PathBuf,
@@ -115,4 +115,11 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8], durable: bool) -> io::Resul
         file.as_file().sync_data()?;
     }
     Ok(file.persist(path)?)
+}
+
+/// Makes a private folder, and keeps other writers out of it until the result is dropped.
+pub(crate) fn lock(folder: &Path) -> Result<fs::File> {
+    Home::make_private(folder)?;
+    let locked = fs::File::open(folder).and_then(|file| file.lock().map(|()| file));
+    locked.map_err(Error::io("lock", folder))
 }

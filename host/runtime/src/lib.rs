@@ -36,6 +36,7 @@ mod schedule;
 mod streams;
 mod table;
 mod task;
+mod text;
 mod wasm;
 mod watched;
 

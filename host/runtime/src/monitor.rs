@@ -25,13 +25,14 @@ use self::lines::Lines;
 use self::outlet::Outlet;
 pub(crate) use self::source::Source;
 pub use self::spec::{Monitor, Stage};
-use crate::Stream;
 use crate::process::Wanted;
 use crate::task::{Ending, GRACE, Task};
+use crate::{Cause, Stream};
 
 /// How long a monitor that is not persistent runs, unless something says otherwise.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
+const UNMATCHED: &str = "the source ended before --until matched";
 const ONLY_RETURNS: &str = "the source had carriage returns and no line feed, so it was read as one \
     progress bar; if those were lines, pass it through tr '\\r' '\\n'";
 
@@ -106,9 +107,10 @@ async fn pump(
         // Nothing that a filter does may hide that the source failed.
         Some(verdict) if end.exit_code != Some(0) => end.error = end.error.or(verdict.error),
         Some(verdict) => end = verdict,
-        None if chain.awaits_a_line() => {
-            task.notice("the source ended before --until matched".to_owned())
+        None if chain.awaits_a_line() && end.exit_code == Some(0) => {
+            end = Ending::failure(Cause::Error, UNMATCHED);
         }
+        None if chain.awaits_a_line() => task.notice(UNMATCHED.to_owned()),
         None => {}
     }
     Ok(end)

@@ -23,7 +23,7 @@ use crate::task::Task;
 
 const MAX_LOOKUPS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_HEAD: usize = 64 << 10;
+pub(crate) const MAX_HEAD: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DialError {
@@ -238,24 +238,4 @@ async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
         }
     }
     Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
-}
-
-/// The head of an HTTP message, and what was read beyond it.
-pub(crate) struct Head {
-    pub(crate) head: Vec<u8>,
-    pub(crate) rest: Vec<u8>,
-}
-
-impl Head {
-    /// A head that is too long or is cut off comes back as it is, and will not parse.
-    pub(crate) async fn read(stream: &mut TcpStream) -> io::Result<Self> {
-        let (mut head, mut searched) = (Vec::with_capacity(1024), 0);
-        while head.len() < MAX_HEAD && stream.read_buf(&mut head).await? > 0 {
-            if let Some(at) = head[searched..].windows(4).position(|part| part == b"\r\n\r\n") {
-                return Ok(Self { rest: head.split_off(searched + at + 4), head });
-            }
-            searched = head.len().saturating_sub(3);
-        }
-        Ok(Self { head, rest: Vec::new() })
-    }
 }

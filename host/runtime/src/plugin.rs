@@ -18,7 +18,7 @@ use self::inspect::Summary;
 pub(crate) use self::inspect::digest;
 pub(crate) use self::loader::Plugins;
 pub use self::store::Installed;
-pub(crate) use self::store::Store;
+pub(crate) use self::store::PluginStore;
 use crate::Result;
 use crate::policy::{Effect, Kind, Layer, Manifest, Request, Rule};
 use crate::wasm::Code;
@@ -184,6 +184,6 @@ impl Plugin {
     }
 
     pub(crate) fn has_mailbox(&self) -> bool {
-        self.kind == PluginKind::Executor
+        self.kind == PluginKind::Executor && self.built_in_name() != Some(SHELL)
     }
 }

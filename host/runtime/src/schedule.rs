@@ -68,13 +68,13 @@ impl Schedule {
 
 /// What a schedule runs at each fire, as it was when the schedule was made.
 #[derive(Clone)]
-pub(crate) struct Job {
+pub(crate) struct Runnable {
     pub(crate) plugin: Arc<Plugin>,
     pub(crate) code: Code,
 }
 
 /// Fires the schedule until it has no further time, or is stopped.
-pub(crate) async fn run(task: &Arc<Task>, timetable: &Timetable, job: Option<Job>) -> Ending {
+pub(crate) async fn run(task: &Arc<Task>, timetable: &Timetable, job: Option<Runnable>) -> Ending {
     tokio::select! {
         biased;
         cause = task.stop_requested() => Ending::by(cause),
@@ -84,7 +84,7 @@ pub(crate) async fn run(task: &Arc<Task>, timetable: &Timetable, job: Option<Job
     }
 }
 
-async fn keep_time(task: &Arc<Task>, timetable: &Timetable, job: Option<Job>) -> Result<()> {
+async fn keep_time(task: &Arc<Task>, timetable: &Timetable, job: Option<Runnable>) -> Result<()> {
     let no_timer = |error| Error::Limit(format!("cannot set a timer: {error}"));
     let alarm = Alarm::new().map_err(no_timer)?;
     let (mut next, mut last, mut missed) = (Some(timetable.first), None, 0);

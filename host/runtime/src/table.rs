@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast;
 
-use self::line::{Jobs, Line};
+use self::line::{Line, Slots};
 use self::queue::Queues;
 use self::retention::Retention;
 use crate::journal::{self, Entry, Journal};
@@ -149,11 +149,11 @@ impl Table {
             self.descendants.entry(*ancestor).or_default().insert(id);
         }
         let jobs = match task.limits.get(Limit::Jobs) {
-            None => Jobs::Unset,
+            None => Slots::Unset,
             Some(jobs) if task.gate.grant().policy().lock().is_some() => {
-                Jobs::Ceiling(jobs as usize)
+                Slots::Ceiling(jobs as usize)
             }
-            Some(jobs) => Jobs::Default(jobs as usize),
+            Some(jobs) => Slots::Default(jobs as usize),
         };
         self.line.join(id, task.parent(), task.spec.held_lock().cloned(), needs_slot, jobs);
         row.ancestors = task.ancestors.clone();

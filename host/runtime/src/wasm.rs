@@ -24,10 +24,10 @@ use self::files::ModuleGuest;
 pub(crate) use self::filter::{Call, RunningFilter, Step};
 pub use self::guest::Guest;
 use self::limits::Limited;
-pub(crate) use self::limits::{MAX_TEXT, check_result, cut};
 pub(crate) use self::link::{Code, Entry, Interface, NativeRun, link};
 use crate::policy::Limit;
 use crate::task::{Ending, Task};
+use crate::text::{MAX_TEXT, check_result, cut};
 use crate::{Cause, TaskContext};
 
 mod bindings {
@@ -121,7 +121,7 @@ fn returned_error(error: GuestError) -> Ending {
         | GuestError::NotFound(message)
         | GuestError::Failed(message) => (Cause::Error, message),
     };
-    limits::cut(&mut message, limits::MAX_TEXT);
+    cut(&mut message, MAX_TEXT);
     // The code tells a budget that the plugin kept from one that the host enforced.
     Ending { exit_code: (cause == Cause::Budget).then_some(1), ..Ending::failure(cause, message) }
 }

@@ -11,8 +11,8 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, Ope
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use crate::links::open_exact;
 use crate::plan::within;
-use crate::ruleset::open_exact;
 use crate::{Files, check};
 
 const SHARED_MEMORY: &str = "/dev/shm";

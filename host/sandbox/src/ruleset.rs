@@ -9,8 +9,9 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
 };
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 
+use crate::links::open_exact;
 use crate::{Files, system};
 
 type Rights = BitFlags<AccessFs>;
@@ -24,17 +25,6 @@ const WRITE: Rights = make_bitflags!(AccessFs::{
 const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
-/// Opens a handle on `path`, and fails if any part of it is a link.
-pub(crate) fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(
-        CWD,
-        path,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
-}
 
 fn followed(path: &Path) -> rustix::io::Result<OwnedFd> {
     rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
@@ -63,7 +53,9 @@ impl Rules {
         if abi >= ABI::V6 {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
         }
-        let mut rules = Rules { ruleset: ruleset.create()?, abi };
+        // From here on it only means that a file gets those of a folder's rights that it can have.
+        let ruleset = ruleset.create()?.set_compatibility(CompatLevel::BestEffort);
+        let mut rules = Rules { ruleset, abi };
         for path in system::paths() {
             rules.add_around(&path, followed(&path), READ, hidden)?;
         }
@@ -106,12 +98,10 @@ impl Rules {
     }
 
     fn add(&mut self, file: impl AsFd, rights: Rights) -> Result<()> {
-        let possible = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
-            FileType::Directory => AccessFs::from_all(self.abi),
-            FileType::CharacterDevice if rights == WRITE => return self.add(file, DEVICE),
-            _ => AccessFs::from_file(self.abi),
-        };
-        (&mut self.ruleset).add_rule(PathBeneath::new(file, rights & possible))?;
+        let kind = || rustix::fs::fstat(&file).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        let is_device = rights == WRITE && kind()? == FileType::CharacterDevice;
+        let rights = if is_device { DEVICE } else { rights } & AccessFs::from_all(self.abi);
+        (&mut self.ruleset).add_rule(PathBeneath::new(file, rights))?;
         Ok(())
     }
 

@@ -147,7 +147,10 @@ impl<'a> Model<'a> {
             400 if said.contains("reasoning_effort") => {
                 format!("{problem}\n  fix: pass --effort none, or name another --model")
             }
-            404 => format!("{problem}\n  fix: check --model and {prefix}_BASE_URL"),
+            404 => format!(
+                "{problem}\n  fix: check --model and {prefix}_BASE_URL; it asked {}",
+                self.brief.url
+            ),
             _ => problem,
         }))
     }

@@ -29,7 +29,10 @@ class Run:
 
 def _execute(this: task.Task) -> str | None:
     try:
-        return _host.maybe_text(task.exported[0](this))
+        result: object = task.exported[0](this)
+        if not isinstance(result, str | None):
+            raise TypeError(f"`run` must return a string or None, not {type(result).__name__}")
+        return _host.maybe_text(result)
     except SystemExit as request:
         if not isinstance(request.code, int | None):
             raise Error(request.code) from None

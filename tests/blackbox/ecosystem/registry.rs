@@ -56,6 +56,7 @@ fn a_plugin_goes_to_a_registry_and_comes_back_with_dockers_credentials() {
         format!(r#"{{"auths": {{"{address}": {{"auth": "bWU6cHc="}}}}}}"#),
     );
     let pinned = world.run(&format!("plugin push @summary {reference}")).clean().stdout.clone();
+    world.run(&format!("plugin push @summary {reference}")).prints(&pinned);
     world.run("plugin push @summary summary").exits(2).says("names no registry");
 
     let accept = "Accept: application/vnd.oci.image.manifest.v1+json";
@@ -82,7 +83,7 @@ fn a_plugin_goes_to_a_registry_and_comes_back_with_dockers_credentials() {
     world
         .run(&format!("plugin add {address}/team/summary:2.0"))
         .exits(125)
-        .says("manifest unknown");
+        .says("no such name, tag or digest");
 
     let hex = &manifest["layers"][0]["digest"].as_str().unwrap()["sha256:".len()..];
     let mut altered = fs::read(guest("summary")).unwrap();

@@ -11,16 +11,18 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("when").required(true)), group(ArgGroup::new("what")))]
+#[command(group(ArgGroup::new("when").required(true).multiple(true)), group(ArgGroup::new("what")))]
 pub(crate) struct CronArgs {
     /// Minute, hour, day, month and weekday as one argument, or a name such as @daily
     #[arg(value_name = "EXPR", group = "when")]
     expression: Option<String>,
+    #[arg(hide = true)]
+    unquoted: Vec<String>,
     /// Fire at this interval, such as 5m
     #[arg(long, value_name = "TIME", group = "when", value_parser = parse_duration)]
     every: Option<Duration>,
     /// Fire once, at 15:00, '2027-06-01 15:00' or a time in RFC 3339
-    #[arg(long, value_name = "TIME", group = "when")]
+    #[arg(long, value_name = "TIME", group = "when", conflicts_with = "every")]
     at: Option<String>,
     /// End after the first fire
     #[arg(long)]
@@ -48,7 +50,15 @@ pub(crate) struct CronArgs {
 }
 
 impl CronArgs {
-    pub(crate) fn schedule(&self) -> Schedule {
+    pub(crate) fn schedule(&self) -> Result<Schedule> {
+        let has_other_time = self.every.is_some() || self.at.is_some();
+        if let Some(stray) =
+            self.unquoted.first().or(self.expression.as_ref().filter(|_| has_other_time))
+        {
+            return Err(Failure::usage(format!(
+                "`{stray}` belongs to no option\n  fix: give one time and quote each part, as in bghost cron '0 9 * * 1-5' --sh 'make check'"
+            )));
+        }
         let mut schedule = Schedule::default();
         schedule.cron = self.expression.clone();
         schedule.every_ms = self.every.map(super::millis);
@@ -57,11 +67,11 @@ impl CronArgs {
         schedule.tz = self.tz.clone().or_else(Schedule::local_zone);
         schedule.once = self.once;
         schedule.prompt = self.prompt.clone();
-        schedule
+        Ok(schedule)
     }
 
     pub(crate) fn into_spec(self, context: &Context) -> Result<TaskSpec> {
-        let schedule = self.schedule();
+        let schedule = self.schedule()?;
         let mut spec = self.start.into_spec(context)?.on(schedule);
         let command = self.sh.map_or(self.command, |script| vec![SHELL.to_owned(), script]);
         match command.split_first() {

@@ -35,10 +35,17 @@ pub(super) struct Readiness {
     pub(super) patience: Duration,
 }
 
+/// Read first, since a newer format may have keys that this one would refuse.
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<Spanned<u32>>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    version: Option<Spanned<u32>>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     #[serde(default)]
     service: Vec<Entry>,
     #[serde(default)]
@@ -80,6 +87,11 @@ pub(super) fn read(path: &Path, context: &Context) -> Result<Vec<Item>> {
     // TOML keeps the carriage returns inside a script of several lines, and bash would trip on them.
     let text = text.replace("\r\n", "\n");
     let source = Source::new(&name, &text);
+    let Versioned { version } = source.toml().map_err(Failure::new)?;
+    if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
+        let error = Error::new(format!("this bghost reads format {VERSION}")).help("upgrade it");
+        return Err(Failure::new(source.locate(version.span(), error)));
+    }
     let written: Written = source.toml().map_err(Failure::new)?;
     if written.task.is_empty() {
         return Err(Failure::new(format!("{name} has no [[task]]")));
@@ -88,12 +100,6 @@ pub(super) fn read(path: &Path, context: &Context) -> Result<Vec<Item>> {
 }
 
 fn check(written: Written, cwd: &Path) -> Result<Vec<Item>, Placed> {
-    if let Some(version) = written.version.filter(|version| *version.get_ref() != VERSION) {
-        return Err((
-            version.span(),
-            Error::new(format!("this bghost reads format {VERSION}")).help("upgrade it"),
-        ));
-    }
     let services = written.service.len();
     let entries: Vec<Entry> = written.service.into_iter().chain(written.task).collect();
     let mut places = HashMap::new();

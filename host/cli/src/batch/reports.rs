@@ -1,13 +1,13 @@
-//! What a batch leaves behind: the summary, JUnit XML, and the files that those go to.
+//! A batch's summary, and its JUnit XML.
 
 use std::fmt::Write as _;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anstyle::Style;
-use bghost::{Error, Status};
+use bghost::Status;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
@@ -123,49 +123,4 @@ fn last_lines(path: &Path) -> io::Result<Vec<String>> {
     let mut bytes = vec![0; size.min(MAX_OUTPUT) as usize];
     file.read_exact_at(&mut bytes, size.saturating_sub(MAX_OUTPUT))?;
     Ok(bytes.split_inclusive(|byte| *byte == b'\n').map(show::output_line).collect())
-}
-
-/// Where a report goes. It is fixed before the tasks run, since one could put a link there.
-pub(super) enum Destination {
-    /// A pipe or a device.
-    Open(File),
-    /// A path with no link in it.
-    Path(PathBuf),
-}
-
-impl Destination {
-    pub(super) fn new(path: &Path) -> Result<Self> {
-        let find = || {
-            if path.starts_with("/dev") || path.metadata().is_ok_and(|found| !found.is_file()) {
-                return File::options().append(true).open(path).map(Self::Open);
-            }
-            let path = std::path::absolute(path)?;
-            let (folder, name) =
-                path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
-            fs::create_dir_all(folder)?;
-            rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
-            Ok(Self::Path(folder.canonicalize()?.join(name)))
-        };
-        Ok(find().map_err(Error::io("write", path))?)
-    }
-
-    pub(super) fn write(self, mut contents: impl Read) -> Result<()> {
-        let path = match self {
-            Self::Open(mut file) => return Ok(io::copy(&mut contents, &mut file).map(drop)?),
-            Self::Path(path) => path,
-        };
-        let mut write = || {
-            let folder = path.parent().unwrap_or(&path);
-            if folder.ancestors().any(Path::is_symlink) {
-                return Err(io::Error::other("a task has put a link in the place of its folder"));
-            }
-            fs::create_dir_all(folder)?;
-            let mut file = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder)?;
-            io::copy(&mut contents, &mut file)?;
-            Ok(file.persist(&path).map(drop)?)
-        };
-        Ok(write().map_err(Error::io("write", &path))?)
-    }
 }

@@ -53,7 +53,7 @@ pub(super) async fn run(context: &Context, mut spec: TaskSpec) -> Result<u8> {
 
 pub(super) async fn cron(context: &Context, args: CronArgs) -> Result<u8> {
     // Also without --preview, so that a wrong schedule starts no session.
-    let times = args.schedule().preview(args.from.as_deref(), args.preview.unwrap_or(0).into())?;
+    let times = args.schedule()?.preview(args.from.as_deref(), args.preview.unwrap_or(0).into())?;
     match args.preview {
         Some(_) => show::report(context.json, &times, || times.join("\n")).map(|()| 0),
         None => run(context, args.into_spec(context)?).await,

@@ -49,9 +49,7 @@ pub(super) fn ended(record: &Record) -> CallToolResult {
             read.unwrap_or_else(|error| format!("[its output cannot be read: {error}]"))
         })];
     parts.push(record.result.as_deref().map(shorten));
-    parts.extend(
-        record.denials.iter().map(|denial| Some(format!("denied: {}", show::explain(denial)))),
-    );
+    parts.extend(record.denials.iter().map(show::denied).map(Some));
     parts.push(record.error.clone());
     let is_good = record.status == Status::Completed;
     if !is_good || parts.iter().all(Option::is_none) {

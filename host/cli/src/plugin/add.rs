@@ -27,7 +27,8 @@ pub(super) async fn run(context: &Context, args: AddArgs) -> Result<()> {
             .eq_ignore_ascii_case(wanted.trim().trim_start_matches("sha256:"))
     {
         return Err(Failure::new(format!(
-            "{source} has the digest {}, and not {wanted}; nothing is added",
+            "{source} has the digest {}, and not {wanted}; nothing is added\n  \
+             fix: give the digest of the .wasm file; the one that `plugin push` prints goes in NAME@sha256:…",
             plugin.digest
         )));
     }
@@ -44,7 +45,7 @@ pub(super) async fn run(context: &Context, args: AddArgs) -> Result<()> {
         .map_err(about_source)?;
     show::report(context.json, &installed, || match &installed.allow[..] {
         [] => format!("Added {name}, with nothing granted."),
-        rules => format!("Added {name}, and granted it {}.", listed(rules)),
+        rules => format!("Added {name}, and granted it {}.", show::listed(rules)),
     })
 }
 
@@ -57,17 +58,14 @@ fn consent(
     args: &AddArgs,
     cwd: &Path,
 ) -> Result<Vec<Rule>> {
-    let declared: Option<Vec<Rule>> = plugin
-        .manifest
-        .as_ref()
-        .map(|it| it.capabilities.iter().map(|(rule, _)| rule.clone()).collect());
+    let declared = plugin.manifest.as_ref().map(|manifest| manifest.rules());
     let change = before.and_then(|before| match (&before.capabilities, &declared) {
         (Some(_), None) => {
             Some("it has no manifest to bound it, unlike the one that is installed".to_owned())
         }
         (Some(old), Some(new)) if new.iter().any(|rule| !old.contains(rule)) => Some(format!(
             "it asks for more than before: {}",
-            listed(new.iter().filter(|rule| !old.contains(rule)))
+            show::listed(new.iter().filter(|rule| !old.contains(rule)))
         )),
         _ if before.allow.is_empty() || before.digest == *plugin.digest => None,
         _ => (!Source::parse(&before.source, cwd).is_ok_and(|old| old.has_publisher_of(source)))
@@ -111,7 +109,9 @@ fn consent(
 fn ask(rules: &[Rule]) -> Result<bool> {
     let question = match rules {
         [] => "Add it? [y]es, [n]o: ".to_owned(),
-        rules => format!("Add it and grant {}? [y]es, [a]dd without that, [n]o: ", listed(rules)),
+        rules => {
+            format!("Add it and grant {}? [y]es, [a]dd without that, [n]o: ", show::listed(rules))
+        }
     };
     // What was typed before the question is no answer to it.
     rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok();
@@ -121,8 +121,4 @@ fn ask(rules: &[Rule]) -> Result<bool> {
         "a" | "add" => Ok(false),
         _ => Err(Failure { code: DENIED, message: "nothing is added".to_owned() }),
     }
-}
-
-fn listed<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
-    show::line(&rules.into_iter().map(Rule::as_str).collect::<Vec<_>>().join(", "))
 }

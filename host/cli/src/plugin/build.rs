@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use bghost::policy::Manifest;
 use bghost::{Error, Host, PluginInfo};
 use serde_json::Value;
+use wasm_encoder::{CustomSection, Section};
 
 use crate::args::Language;
 use crate::failure::{Failure, Result};
@@ -77,7 +78,8 @@ impl Project {
                 .map(|_| raw)?,
         };
         let mut bytes = fs::read(&raw).map_err(Error::io("read", &raw))?;
-        bytes.extend(custom_section(Manifest::SECTION, self.manifest.as_bytes()));
+        CustomSection { name: Manifest::SECTION.into(), data: self.manifest.as_bytes().into() }
+            .append_to(&mut bytes);
         let fresh = scratch.path().join(output.file_name().unwrap_or_default());
         fs::write(&fresh, &bytes)
             .and_then(|()| fs::set_permissions(&fresh, Permissions::from_mode(0o644)))
@@ -194,14 +196,4 @@ pub(super) fn is_source(name: &str) -> bool {
         && !name.ends_with('~')
         && !PRODUCTS.contains(&name)
         && name != super::cases::FILE
-}
-
-fn custom_section(name: &str, data: &[u8]) -> Vec<u8> {
-    // LEB128, padded to five bytes as the format allows.
-    let sized = |bytes: &[u8]| {
-        let length =
-            (0..5).map(|at| (bytes.len() >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 });
-        length.chain(bytes.iter().copied()).collect::<Vec<u8>>()
-    };
-    [vec![0], sized(&[&sized(name.as_bytes()), data].concat())].concat()
 }

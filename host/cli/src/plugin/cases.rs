@@ -182,13 +182,8 @@ impl Case {
                     .filter(|_| self.error.is_none())
                     .map(|error| format!("error: {error}")),
             );
-            problems.extend(
-                record
-                    .denials
-                    .iter()
-                    .filter(|_| self.denials.is_none())
-                    .map(|it| format!("denied: {}", show::explain(it))),
-            );
+            problems
+                .extend(record.denials.iter().filter(|_| self.denials.is_none()).map(show::denied));
             problems.extend(tail.lines().map(|line| format!("| {line}")));
         }
         problems

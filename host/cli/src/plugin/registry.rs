@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use bghost::{Error, PluginInfo, PluginKind};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
@@ -97,6 +96,9 @@ fn refusal(reference: &Reference) -> impl Fn(oci_client::errors::OciDistribution
         text if ["401", "uthoriz", "uthenticat"].iter().any(|mark| text.contains(mark)) => {
             format!("{text}\n  fix: docker login {}", reference.registry())
         }
+        text if text.contains("manifest unknown") => {
+            "the registry has no such name, tag or digest".to_owned()
+        }
         text => text,
     }
 }
@@ -135,7 +137,8 @@ pub(super) async fn push(file: &Path, plugin: &PluginInfo, target: &str) -> Resu
     }
     let is_module = plugin.kind == PluginKind::Module;
     let mut about = json!({
-        "created": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        // Fixed, so that the same plugin always gets the same digest.
+        "created": "1970-01-01T00:00:00Z",
         "architecture": "wasm",
         "os": if is_module { "wasip1" } else { "wasip2" },
         "layerDigests": [plugin.digest],

@@ -92,7 +92,11 @@ pub(super) fn is_loopback(host: &str) -> bool {
 }
 
 pub(super) fn reference(text: &str) -> Result<Reference> {
-    let wrong = |error| Failure::usage(format!("`{text}` is not like REGISTRY/NAME:TAG: {error}"));
+    let wrong = |error| {
+        Failure::usage(format!(
+            "`{text}` is not like registry/name:tag, in lower case and with no https://: {error}"
+        ))
+    };
     text.trim_start_matches("oci://").parse().map_err(wrong)
 }
 

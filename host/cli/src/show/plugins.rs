@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bghost::policy::Manifest;
+use bghost::policy::{Manifest, Rule};
 use bghost::{Installed, PluginInfo};
 use serde_json::{Value, json};
 
@@ -99,8 +99,7 @@ pub(crate) fn plugin_table(plugins: &[Installed]) -> String {
             .to_owned()
     };
     let rows = plugins.iter().map(|plugin| {
-        let granted =
-            line(&plugin.allow.iter().map(|rule| rule.as_str()).collect::<Vec<_>>().join(", "));
+        let granted = listed(&plugin.allow);
         let (kind, digest) = (json!(plugin.kind), plugin.digest.trim_start_matches("sha256:"));
         row([&plugin.name, &plugin.version, kind.as_str().unwrap_or_default(), digest, &granted])
     });
@@ -109,4 +108,8 @@ pub(crate) fn plugin_table(plugins: &[Installed]) -> String {
         .chain(rows)
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+pub(crate) fn listed<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
+    line(&rules.into_iter().map(Rule::as_str).collect::<Vec<_>>().join(", "))
 }

@@ -170,7 +170,8 @@ pub(crate) fn detail(record: &Record) -> String {
     // Without the year and the offset, which would not fit in 80 columns.
     let next = record.next_fire.as_ref().and_then(|time| time.get(5..16));
     let next = next.map(|time| format!("next {}", time.replace('T', " ")));
-    let parts = [next, cause(record), (denied > 0).then(|| format!("{denied} denied")), latest];
+    let cause = cause(record).filter(|_| record.cause != Some(Cause::Denied) || denied == 0);
+    let parts = [next, cause, (denied > 0).then(|| format!("{denied} denied")), latest];
     line(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
@@ -217,4 +218,8 @@ pub(crate) fn details(record: &Record) -> String {
         Some(format!("{label:<9} {}", value?.replace("\n  ", "\n          ")))
     });
     shown.collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn denied(denial: &Denial) -> String {
+    format!("denied: {}", explain(denial))
 }

@@ -9,6 +9,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
+use unicode_width::UnicodeWidthStr;
 
 use super::panel::{Known, Panel};
 use crate::show;
@@ -85,13 +86,19 @@ fn draw_table(
         rows.iter().position(|(_, task)| is_selected(task)),
     );
     let first = at.unwrap_or(0).saturating_sub(room / 2).min(rows.len().saturating_sub(room));
+    // The other columns and the gaps take 42.
+    let shared = usize::from(area.width).saturating_sub(42);
+    let longest =
+        rows[first..].iter().take(room).map(|(depth, task)| 2 * depth + task.record.name.width());
+    let name_width = longest.max().unwrap_or(0).min(shared * 2 / 5).max(4);
+    let detail_width = shared.saturating_sub(name_width);
     let row = |(depth, task): &(usize, &Known)| {
         let record = &task.record;
         let branch =
             depth.checked_sub(1).map(|above| "  ".repeat(above) + "└ ").unwrap_or_default();
         let cells = [
             Cell::new(record.id.to_string()),
-            Cell::new(branch + &show::line(&record.name)),
+            Cell::new(show::fit(&(branch + &show::line(&record.name)), name_width)),
             Cell::new(record.kind.to_string()),
             Cell::new(record.status.to_string()).style(if is_selected(task) {
                 Style::new()
@@ -101,7 +108,10 @@ fn draw_table(
             Cell::new(
                 Line::from(task.age_ms().map(show::duration).unwrap_or_default()).right_aligned(),
             ),
-            Cell::new(bar(record).unwrap_or_default() + &show::detail(record)),
+            Cell::new(show::fit(
+                &(bar(record).unwrap_or_default() + &show::detail(record)),
+                detail_width,
+            )),
         ];
         Row::new(cells).style(if is_selected(task) {
             Style::new().reversed()
@@ -109,7 +119,7 @@ fn draw_table(
             Style::new()
         })
     };
-    let widths = [Length(8), Fill(2), Length(8), Length(9), Length(7), Fill(3)];
+    let widths = [Length(8), Length(name_width as u16), Length(8), Length(9), Length(7), Fill(1)];
     let heading = Row::new(["ID", "NAME", "KIND", "STATUS", "    AGE", "DETAIL"]).bold();
     frame.render_widget(
         Table::new(rows[first..].iter().take(room).map(row), widths)

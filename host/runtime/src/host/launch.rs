@@ -12,7 +12,7 @@ use crate::gate::Gate;
 use crate::monitor::{Chain, Source};
 use crate::output::Output;
 use crate::policy::{Kind, Limit, Limits, Request};
-use crate::schedule::{Job, Timetable};
+use crate::schedule::{Runnable, Timetable};
 use crate::streams::Streams;
 use crate::task::{self, Task, Work};
 use crate::{Console, Record, Result, TaskId, TaskSpec, Terminals, process};
@@ -105,7 +105,9 @@ impl Shared {
         }
         let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
         let job = match plugin.clone() {
-            Some(plugin) => Some(Job { code: self.plugins.code(&plugin, &limits).await?, plugin }),
+            Some(plugin) => {
+                Some(Runnable { code: self.plugins.code(&plugin, &limits).await?, plugin })
+            }
             None => None,
         };
         let source = match &spec.monitor {
@@ -170,7 +172,7 @@ impl Shared {
     pub(crate) fn start_run(
         self: &Arc<Self>,
         schedule: &Task,
-        job: Job,
+        job: Runnable,
         missed: u64,
     ) -> Result<Arc<Task>> {
         let (id, model) = {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Host;
-use crate::plugin::{Plugin, Store};
+use crate::plugin::{Plugin, PluginStore};
 use crate::policy::{Limit, Limits, Rule};
 use crate::{Error, Installed, PluginInfo, Result, TaskSpec};
 
@@ -37,7 +37,7 @@ impl Host {
         Ok((self.shared().plugins.find_any(label, cwd, most).await?, limits))
     }
 
-    fn store(&self) -> Result<&Store> {
+    fn store(&self) -> Result<&PluginStore> {
         let homeless = || Error::State("a host without a home keeps no plugins".to_owned());
         self.shared().plugins.store.as_ref().ok_or_else(homeless)
     }
@@ -83,8 +83,7 @@ impl Host {
             kind: seen.kind,
             digest: seen.digest.to_string(),
             source: source.to_owned(),
-            capabilities: manifest
-                .map(|it| it.capabilities.iter().map(|(rule, _)| rule.clone()).collect()),
+            capabilities: manifest.map(|manifest| manifest.rules()),
             allow,
         };
         self.store()?.add(&installed, &bytes)?;

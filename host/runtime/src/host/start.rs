@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::variables::own_variables;
 use super::{Host, Shared, Started};
 use crate::agent::Assignment;
-use crate::config;
 use crate::monitor::Source;
 use crate::plugin::Plugin;
 use crate::policy::{Effect, Grant, Layer, Limit, Places, Policy, Request, Verdict};
@@ -180,7 +179,7 @@ impl Shared {
         }
         let (home, private) = (self.user_home.clone(), self.private.clone());
         let mut places =
-            Places { workspace, home, real_path: config::real_path, private, read_only };
+            Places { workspace, home, real_path: bghost_sandbox::real_path, private, read_only };
         let files = policy.guarded_secrets().filter_map(|secret| secret.file.as_deref());
         let secrets: Vec<_> = files
             .filter_map(|file| places.absolute(Path::new(file)))

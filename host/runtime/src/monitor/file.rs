@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -16,7 +17,7 @@ use crate::gate::Gate;
 use crate::policy::Request;
 use crate::streams::CHUNK;
 use crate::task::{Ending, Task};
-use crate::{Error, Result, config};
+use crate::{Error, Result};
 
 /// The bytes before the offset that are compared, to tell a file that was emptied and filled again.
 const WITNESS: usize = 256;
@@ -58,14 +59,11 @@ impl Followed {
             task.notice(format!("{} does not exist yet, and is waited for", self.path.display()));
         }
         loop {
+            // Most changes are new lines, which go on their way before the name is looked up again.
+            self.read_on(task).await?;
+            tokio::task::yield_now().await;
             self.look_again(&task.gate).await?;
-            for open in &mut self.files {
-                while let bytes = open.read().map_err(Error::io("read", &self.path))?
-                    && !bytes.is_empty()
-                {
-                    feed(task, bytes.into()).await?;
-                }
-            }
+            self.read_on(task).await?;
             self.files.drain(..self.files.len().saturating_sub(2));
             // What changed does not matter, as all is looked at again.
             let _ =
@@ -73,9 +71,20 @@ impl Followed {
         }
     }
 
+    async fn read_on(&mut self, task: &Task) -> Result<(), Ending> {
+        for open in &mut self.files {
+            while let bytes = open.read().map_err(Error::io("read", &self.path))?
+                && !bytes.is_empty()
+            {
+                feed(task, bytes.into()).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Opens the file that has the name now, if that is a new one.
     async fn look_again(&mut self, gate: &Gate) -> Result<()> {
-        let real = config::real_path(&self.path);
+        let real = bghost_sandbox::real_path(&self.path);
         // Before the file is looked for, so that no change falls in between.
         for path in [&self.path, &real] {
             self.watch_above(path).map_err(Error::io("watch the folder of", path))?;
@@ -145,9 +154,9 @@ impl Open {
     }
 
     fn read(&mut self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.witness.len() + CHUNK];
-        let length = self.file.read_at(&mut bytes, self.offset - self.witness.len() as u64)?;
-        bytes.truncate(length);
+        let mut bytes = Vec::with_capacity(self.witness.len() + CHUNK);
+        let from = self.offset - self.witness.len() as u64;
+        let length = rustix::io::pread(&self.file, spare_capacity(&mut bytes), from)?;
         if !bytes.starts_with(&self.witness) {
             (self.offset, self.witness) = (0, Vec::new());
             return self.read();

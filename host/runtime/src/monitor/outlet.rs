@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Monitor;
 use super::lines::clean;
 use crate::task::Task;
-use crate::wasm::cut;
+use crate::text::cut;
 use crate::{Cause, Stream};
 
 /// The bytes of one event and of one notification, which suit a model's context.

@@ -13,7 +13,7 @@ use crate::host::Shared;
 use crate::policy::Request;
 use crate::task::{Ending, Task};
 use crate::wasm::{self, Code};
-use crate::{Cause, OutputReader, Record, Result, config};
+use crate::{Cause, OutputReader, Record, Result};
 
 pub(crate) enum Source {
     Guest(Code),
@@ -26,8 +26,10 @@ pub(crate) enum Source {
 impl Source {
     /// What the user asks for by naming the source.
     pub(crate) fn request(monitor: &Monitor, cwd: &Path) -> Result<Option<Request>> {
-        let file =
-            monitor.file.as_ref().map(|path| Request::Read(config::real_path(&cwd.join(path))));
+        let file = monitor
+            .file
+            .as_ref()
+            .map(|path| Request::Read(bghost_sandbox::real_path(&cwd.join(path))));
         let address = monitor.ws.as_deref().map(Address::parse).transpose()?;
         Ok(file.or(address.map(|address| Request::Net(address.origin.endpoint))))
     }

@@ -9,7 +9,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::cache::{Cache, Identity};
 use super::inspect::{self, Summary};
-use super::{Compiling, OnCompile, Plugin, PluginKind, Source, Store, builtin};
+use super::{Compiling, OnCompile, Plugin, PluginKind, PluginStore, Source, builtin};
 use crate::policy::{Limit, Limits, Manifest, closest, is_name};
 use crate::wasm::{self, Code, Compiled, Engines, Entry, Interface, NativeRun};
 use crate::{Error, Home, Result};
@@ -20,7 +20,7 @@ const MAX_LOADED: usize = 64;
 pub(crate) struct Plugins {
     pub(crate) engines: Engines,
     cache: Option<Cache>,
-    pub(crate) store: Option<Store>,
+    pub(crate) store: Option<PluginStore>,
     native: HashMap<String, Arc<Plugin>>,
     interfaces: Vec<Interface>,
     loaded: Mutex<HashMap<Source, Arc<Plugin>>>,
@@ -36,7 +36,7 @@ impl Plugins {
         on_compile: Option<OnCompile>,
         interfaces: Vec<Interface>,
     ) -> Self {
-        let (cache, store) = (home.map(|home| Cache::new(&home.cache)), home.map(Store::new));
+        let (cache, store) = (home.map(|home| Cache::new(&home.cache)), home.map(PluginStore::new));
         Self {
             engines,
             cache,

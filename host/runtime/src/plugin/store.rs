@@ -1,14 +1,12 @@
 //! Installed plugins: for each a record, `NAME.json`, and its bytes, `NAME.HASH.wasm`.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FlockOperation;
 use serde::{Deserialize, Serialize};
 
 use super::PluginKind;
-use crate::home::write_whole;
+use crate::home::{self, write_whole};
 use crate::policy::{Rule, is_name};
 use crate::{Error, Home, Result};
 
@@ -45,9 +43,9 @@ struct Versioned<T> {
     record: T,
 }
 
-pub(crate) struct Store(PathBuf);
+pub(crate) struct PluginStore(PathBuf);
 
-impl Store {
+impl PluginStore {
     pub(super) fn new(home: &Home) -> Self {
         Self(home.config.join("plugins"))
     }
@@ -101,7 +99,7 @@ impl Store {
 
     /// The record is written last and in one step, so a failure leaves the plugin before it in force.
     pub(crate) fn add(&self, plugin: &Installed, bytes: &[u8]) -> Result<()> {
-        let _lock = self.lock()?;
+        let _lock = home::lock(&self.0)?;
         let record = serde_json::to_vec_pretty(&Versioned { format: VERSION, record: plugin })
             .expect("it has no odd keys");
         let file = self.file_of(plugin);
@@ -118,7 +116,7 @@ impl Store {
                 "no plugin called `{name:.80}` is installed; `bghost plugin list` shows them"
             )));
         }
-        let (_lock, record) = (self.lock()?, self.record_of(name));
+        let (_lock, record) = (home::lock(&self.0)?, self.record_of(name));
         fs::remove_file(&record).map_err(Error::io("remove", &record))?;
         self.sweep(name, None);
         Ok(())
@@ -138,15 +136,5 @@ impl Store {
         {
             fs::remove_file(path).ok();
         }
-    }
-
-    fn lock(&self) -> Result<File> {
-        Home::make_private(&self.0)?;
-        let lock = |folder: File| {
-            io::Result::Ok(
-                rustix::fs::flock(&folder, FlockOperation::LockExclusive).map(|()| folder)?,
-            )
-        };
-        File::open(&self.0).and_then(lock).map_err(Error::io("lock", &self.0))
     }
 }

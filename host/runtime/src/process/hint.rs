@@ -47,6 +47,6 @@ pub(super) fn after_failure(tail: &[u8], cwd: &Path, has_denials: bool) -> Optio
     };
     Some(format!(
         "the sandbox may have refused a file, which the kernel does not report\n  \
-         fix: `bghost policy check 'Read({path})'` explains; --allow 'Read({path})' or --allow 'Edit({path})' grants it{scratch}"
+         fix: --allow 'Read({path})' or --allow 'Edit({path})'; `bghost policy check` says if a rule or the mode forbids that{scratch}"
     ))
 }

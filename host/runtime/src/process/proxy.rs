@@ -10,11 +10,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use self::request::Request;
-use crate::net::{self, DialError, Head, Route};
+use crate::net::{self, DialError, MAX_HEAD, Route};
 use crate::task::Task;
 
 pub(super) async fn serve(task: Arc<Task>, mut client: TcpStream) -> io::Result<()> {
-    let Head { head, rest } = Head::read(&mut client).await?;
+    let (head, rest) = read_head(&mut client).await?;
     let request = match Request::parse(&head) {
         Ok(request) => request,
         Err((status, why)) => return refuse(client, status, why).await,
@@ -50,6 +50,20 @@ pub(super) async fn serve(task: Arc<Task>, mut client: TcpStream) -> io::Result<
     }
     server.write_all(&rest).await?;
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+/// The head, and what was read beyond it. One that is too long or is cut off comes back as it is,
+/// and will not parse.
+async fn read_head(client: &mut TcpStream) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let (mut head, mut searched) = (Vec::with_capacity(1024), 0);
+    while head.len() < MAX_HEAD && client.read_buf(&mut head).await? > 0 {
+        if let Some(at) = memchr::memmem::find(&head[searched..], b"\r\n\r\n") {
+            let rest = head.split_off(searched + at + 4);
+            return Ok((head, rest));
+        }
+        searched = head.len().saturating_sub(3);
+    }
+    Ok((head, Vec::new()))
 }
 
 async fn forward_one(

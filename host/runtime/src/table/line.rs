@@ -35,7 +35,7 @@ struct Ticket {
     lock: Option<String>,
     parent: Option<TaskId>,
     needs_slot: bool,
-    jobs: Jobs,
+    jobs: Slots,
     seat: Option<Seat>,
     /// The child that runs on this task's slot. A loan lasts until the child ends, so a parent
     /// cannot multiply its slot by waiting in short bursts.
@@ -44,7 +44,7 @@ struct Ticket {
 
 /// What a task's own policy says about the number of slots.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Jobs {
+pub(super) enum Slots {
     Unset,
     Default(usize),
     Ceiling(usize),
@@ -67,12 +67,12 @@ impl Line {
     }
 
     /// The number of slots, for a task whose policy says `jobs`.
-    pub(super) fn slots(&self, jobs: Jobs) -> usize {
+    pub(super) fn slots(&self, jobs: Slots) -> usize {
         match (jobs, self.chosen_slots) {
-            (Jobs::Ceiling(most), Some(chosen)) => chosen.min(most),
+            (Slots::Ceiling(most), Some(chosen)) => chosen.min(most),
             (_, Some(chosen)) => chosen,
-            (Jobs::Default(jobs) | Jobs::Ceiling(jobs), None) => jobs,
-            (Jobs::Unset, None) => self.default_slots,
+            (Slots::Default(jobs) | Slots::Ceiling(jobs), None) => jobs,
+            (Slots::Unset, None) => self.default_slots,
         }
     }
 
@@ -82,7 +82,7 @@ impl Line {
         parent: Option<TaskId>,
         lock: Option<String>,
         needs_slot: bool,
-        jobs: Jobs,
+        jobs: Slots,
     ) {
         self.arrivals += 1;
         let arrival = self.arrivals;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::line::Jobs;
+use super::line::Slots;
 use super::{Row, Table};
 use crate::task::{Task, Variables};
 use crate::{Error, OutputReader, Record, Result, Summary, TaskId, TaskSpec};
@@ -89,7 +89,7 @@ impl Table {
 
     pub(crate) fn summary(&self) -> Summary {
         Summary {
-            slots: self.line.slots(Jobs::Unset),
+            slots: self.line.slots(Slots::Unset),
             unfinished: self.live,
             unread: self.queues.len(),
         }
@@ -97,5 +97,5 @@ impl Table {
 }
 
 fn unknown(id: &str) -> Error {
-    Error::UnknownTask(format!("no task has the ID `{id}`; `bghost tasks` lists them"))
+    Error::UnknownTask(format!("no task has the ID `{id}`; list the tasks to find it"))
 }

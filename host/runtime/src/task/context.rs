@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Task;
 use crate::policy::Request;
-use crate::wasm::{MAX_TEXT, check_result, cut};
+use crate::text::{MAX_TEXT, check_result, cut};
 use crate::{Error, Progress, Result, Stream, TaskId};
 
 /// The task that a native executor, or a call of an embedder's interface, works for.

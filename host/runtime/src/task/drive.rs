@@ -13,7 +13,7 @@ use super::{Cause, Ending, Task};
 use crate::monitor::{self, Chain, Source};
 use crate::policy::units::format_duration;
 use crate::process::Wanted;
-use crate::schedule::{self, Job, Timetable};
+use crate::schedule::{self, Runnable, Timetable};
 use crate::wasm::{self, Code};
 
 /// How long a task that heeds a stop may take to end itself.
@@ -27,7 +27,7 @@ const FLOOD: &str = "it sent events faster than they can be read; pass fewer wit
 pub(crate) enum Work {
     Guest(Code),
     Monitor(Box<(Source, Chain)>),
-    Schedule(Box<Timetable>, Option<Job>),
+    Schedule(Box<Timetable>, Option<Runnable>),
 }
 
 /// The task's whole life. However the future ends, also by being dropped with its runtime, the
@@ -142,9 +142,9 @@ fn judge(task: &Task, ending: &mut Ending) {
             if denied && task.gate.grant().policy().fail_on_denial() =>
         {
             ending.cause = Cause::Denied;
-            ending
-                .error
-                .get_or_insert_with(|| "a request was denied, and fail_on_denial is set".into());
+            ending.error.get_or_insert_with(|| {
+                "a request was denied, which fails a task in a batch or under fail_on_denial".into()
+            });
         }
         // The plugin took the system's refusal for the gate's.
         Cause::Denied if !denied => ending.cause = Cause::Error,

@@ -44,7 +44,7 @@ pub struct TaskSpec {
     /// Whether its input stays open in the background, for messages.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stdin: bool,
-    /// Whether its commands run without a sandbox. That needs the `Unsandboxed` permission.
+    /// Whether its commands run without a sandbox. That needs an `Unsandboxed` rule.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unsandboxed: bool,
     /// Tasks with the same lock run one after another.

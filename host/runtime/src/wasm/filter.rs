@@ -10,9 +10,9 @@ use wasmtime::Store;
 
 pub(super) use self::bindings::FilterPre;
 use self::bindings::exports::bghost::plugin::filtering::{SourceEnd, Verdict};
-use super::limits::{MAX_TEXT, cut};
 use super::{Code, Entry, Guest, new_store, returned_error, trap};
 use crate::task::{Ending, Task};
+use crate::text::{MAX_TEXT, cut};
 use crate::{Cause, Console};
 
 mod bindings {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::{Request, Response};
 use wasmtime::StoreContextMut;
 use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::p2::bindings::http::outgoing_handler::Host;
 use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView};
 
@@ -34,6 +35,20 @@ pub(super) fn add_to_linker(linker: &mut Linker<Guest>) -> wasmtime::Result<()> 
         {
             Some(text) if text.len() > MAX_PART => Ok((Err(()),)),
             text => Ok((store.data_mut().http().set_authority(request, text)?,)),
+        },
+    )?;
+    linker.instance(&format!("wasi:http/outgoing-handler@{WASI}"))?.func_wrap(
+        "handle",
+        |mut store: StoreContextMut<'_, Guest>,
+         (request, options): Setting<Option<Resource<RequestOptions>>>| {
+            let (mut http, lent) = (store.data_mut().http(), options.as_ref().map(Resource::rep));
+            let answer = http.handle(request, lent.map(Resource::new_borrow));
+            // wasmtime leaves them in the table, which would fill after as many requests as it has handles.
+            options.map(|options| http.table.delete(options)).transpose()?;
+            Ok((match answer {
+                Ok(answer) => Ok(answer),
+                Err(error) => Err(error.downcast()?),
+            },))
         },
     )?;
     linker.allow_shadowing(false);

@@ -2,13 +2,10 @@
 
 use wasmtime::ResourceLimiter;
 
+use crate::Cause;
 use crate::policy::{Limit, Limits};
 use crate::task::Ending;
-use crate::{Cause, Error, Result};
 
-/// The longest event, progress text or error message, in bytes.
-pub(crate) const MAX_TEXT: usize = 4 << 10;
-const MAX_RESULT: usize = 1 << 20;
 /// Each instance, memory and table costs maps and bookkeeping even when it is empty.
 const MAX_INSTANCES: usize = 1_000;
 const MAX_MEMORIES: usize = 32;
@@ -109,20 +106,4 @@ pub(super) fn exceeded(limit: Limit, most: u64) -> Ending {
         _ => (Cause::Budget, format!("it wrote more than {most} to files")),
     };
     Ending::failure(cause, format!("{what}; {key} under [limits] sets this"))
-}
-
-pub(crate) fn check_result(text: String) -> Result<String> {
-    if text.len() > MAX_RESULT {
-        return Err(Error::Limit(
-            "a result may be 1MiB long at most; print large output instead".into(),
-        ));
-    }
-    Ok(text)
-}
-
-/// Shortens `text` to about `most` bytes, and shows that it did.
-pub(crate) fn cut(text: &mut String, most: usize) {
-    if text.len() > most {
-        *text = format!("{}…", &text[..text.floor_char_boundary(most)]);
-    }
 }

@@ -6,10 +6,11 @@ use wasmtime::component::ResourceTableError;
 use wasmtime::{Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
-use super::limits::{cut, exceeded};
+use super::limits::exceeded;
 use crate::Cause;
 use crate::policy::{Limit, Limits};
 use crate::task::Ending;
+use crate::text::cut;
 
 pub(super) fn explain(error: &wasmtime::Error, limits: &Limits) -> Ending {
     if let Some(I32Exit(code)) = error.downcast_ref() {

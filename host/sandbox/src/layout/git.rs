@@ -99,7 +99,7 @@ pub(super) fn add_settings(
         }
     }
     layout.files.readable.extend(
-        lists.iter().filter_map(|list| list.canonicalize().ok().filter(|list| list.is_file())),
+        lists.iter().filter_map(|list| crate::links::existing(list).filter(|list| list.is_file())),
     );
     layout.set("GIT_CONFIG_GLOBAL", scratch.join(".gitconfig"));
     layout.scratch_files.push((".gitconfig".to_owned(), text));

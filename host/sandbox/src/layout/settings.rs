@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bghost_policy::{Grant, Kind};
 
 use super::Layout;
+use crate::links::existing;
 
 /// Each tool's settings: where they are, below HOME, and the variable that names others.
 const FILTERED: [(&str, &str); 3] = [
@@ -36,14 +37,10 @@ pub(super) fn add(layout: &mut Layout, grant: &Grant, scratch: &Path, packages: 
     // Each is granted by itself, so that a command cannot put a link in its place.
     let mut cache_folder = |name: &str| {
         let kept = packages.map(|packages| packages.join(name)).and_then(|folder| {
-            let make = || {
-                DirBuilder::new()
-                    .recursive(true)
-                    .mode(0o700)
-                    .create(&folder)
-                    .and_then(|()| folder.canonicalize())
-            };
-            folder.canonicalize().or_else(|_| make()).ok()
+            existing(&folder).or_else(|| {
+                DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+                existing(&folder)
+            })
         });
         layout.files.writable.extend(kept.clone());
         kept.unwrap_or_else(|| scratch.join(name))
@@ -70,8 +67,7 @@ pub(super) fn add(layout: &mut Layout, grant: &Grant, scratch: &Path, packages: 
 /// so that what is downloaded already builds offline and is not built again. The workspace's own
 /// takes over when cargo may download, and for as long as it is the one that was filled last.
 fn cargo(layout: &mut Layout, own: PathBuf, may_download: bool) {
-    let users =
-        layout.location("CARGO_HOME", ".cargo").and_then(|folder| folder.canonicalize().ok());
+    let users = layout.location("CARGO_HOME", ".cargo").and_then(|folder| existing(&folder));
     let settings =
         users.iter().flat_map(|folder| ["config.toml", "config"].map(|name| folder.join(name)));
     let settings =
@@ -84,7 +80,7 @@ fn cargo(layout: &mut Layout, own: PathBuf, may_download: bool) {
     match users.filter(|users| !may_download && !has_secrets && filled(&own) <= filled(users)) {
         Some(users) => {
             layout.files.readable.extend(["registry", "git", "bin"].map(|name| users.join(name)));
-            layout.files.readable.extend(settings.and_then(|(_, path)| path.canonicalize().ok()));
+            layout.files.readable.extend(settings.and_then(|(_, path)| existing(&path)));
         }
         None => {
             let (path, text) =

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Variables;
 use crate::Files;
+use crate::links::existing;
 use crate::names::Names;
 use crate::plan::within;
 use crate::system::FOLDERS;
@@ -85,9 +86,7 @@ impl Toolchains<'_> {
                 .chain([self.workspace])
                 .any(|inner| inner.starts_with(real))
         };
-        fs::canonicalize(path)
-            .ok()
-            .filter(|real| !is_wide(real) && !real.starts_with(self.workspace))
+        existing(path).filter(|real| !is_wide(real) && !real.starts_with(self.workspace))
     }
 
     fn add_programs(&mut self, folder: &Path) {
@@ -121,8 +120,7 @@ impl Toolchains<'_> {
             path.metadata()
                 .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
-        let Some(program) =
-            fs::canonicalize(link).ok().filter(is_program).and_then(|real| self.outside(&real))
+        let Some(program) = existing(link).filter(is_program).and_then(|real| self.outside(&real))
         else {
             return;
         };

@@ -356,7 +356,7 @@ export interface TaskSpec {
   stdin?: boolean;
   /** How long it may run. */
   timeout_ms?: number | null;
-  /** Whether its commands run without a sandbox. That needs the `Unsandboxed` permission. */
+  /** Whether its commands run without a sandbox. That needs an `Unsandboxed` rule. */
   unsandboxed?: boolean;
   /** Where the relative paths in its rules start. The default is the host's workspace. */
   workspace?: string | null;
