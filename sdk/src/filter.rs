@@ -137,9 +137,11 @@ impl<F: Filter> Guest for Entry<F> {
     }
 
     fn push(lines: String) -> Step {
-        let has_breaks = lines.contains('\r');
+        // These searches are most of a simple filter's time, and `str` has slow ones in WebAssembly.
+        let (has_breaks, mut start) = (memchr::memchr(b'\r', lines.as_bytes()).is_some(), 0);
         step(|filter: &mut F, events| {
-            for line in lines.split_terminator('\n') {
+            for end in memchr::memchr_iter(b'\n', lines.as_bytes()) {
+                let line = &lines[std::mem::replace(&mut start, end + 1)..end];
                 match has_breaks {
                     true => filter.line(&line.replace('\r', "\n"), events),
                     false => filter.line(line, events),

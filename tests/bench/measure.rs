@@ -6,12 +6,25 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub(crate) const BGHOST: &str = env!("CARGO_BIN_EXE_bghost");
+pub(crate) static BGHOST: LazyLock<String> =
+    LazyLock::new(|| installed(env!("CARGO_BIN_EXE_bghost")));
+static WASMTIME: LazyLock<String> =
+    LazyLock::new(|| installed(repository("target/tools/wasmtime/bin/wasmtime")));
+
+/// A copy of a program, as an installation makes. The file that a linker has just written lies in
+/// memory in smaller pieces, and starts more slowly.
+fn installed(program: impl AsRef<Path>) -> String {
+    let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(program.as_ref().file_name().unwrap());
+    fs::remove_file(&copy).ok();
+    fs::copy(program, &copy).unwrap();
+    copy.display().to_string()
+}
 
 pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
@@ -44,8 +57,12 @@ impl Bench {
         command
     }
 
+    pub(crate) fn wasmtime(&self, line: &str) -> Command {
+        self.command(&*WASMTIME, line)
+    }
+
     pub(crate) fn bghost(&self, line: &str) -> Command {
-        self.command(BGHOST, line)
+        self.command(&*BGHOST, line)
     }
 
     /// Starts the session, and returns its process ID and a connection.

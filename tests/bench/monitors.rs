@@ -58,7 +58,7 @@ pub(crate) fn throughput(bench: &Bench) {
         time_command(bench.command("bash", "-c").arg(format!("cat {file} | {command} > {out}")))
     };
     let race = |what: &str, file: &str, ours: &str, (peer, command): (&str, &str), target| {
-        let ours = format!("{BGHOST} monitor {ours} -");
+        let ours = format!("{} monitor {ours} -", *BGHOST);
         let times = in_turns(5, || piped(file, &ours, "ours"), || piped(file, command, "theirs"));
         time_command(&mut bench.command("cmp", "ours theirs"));
         compare(what, times, peer, target);
@@ -97,7 +97,7 @@ pub(crate) fn throughput(bench: &Bench) {
             target,
         );
     }
-    let ours = format!("{BGHOST} monitor --filter {} -", guest("slow-filter"));
+    let ours = format!("{} monitor --filter {} -", *BGHOST, guest("slow-filter"));
     let from_pipe = || {
         let mut cat = bench.command("cat", "log").stdout(Stdio::piped()).spawn().unwrap();
         (bare_filter(cat.stdout.take().unwrap()), cat.wait().unwrap()).0

@@ -73,7 +73,7 @@ pub(crate) fn agents(bench: &Bench) {
         model.variables().map(|(name, value)| (name.into(), value.into())).into_iter().collect();
     let start = |prompt| json!({"plugin": "agent", "args": [prompt], "persistent": true, "caller": {"variables": variables}});
     let resident =
-        || status_field(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), "VmRSS");
+        || status_field(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), "RssAnon");
     rpc.call("task/start", &start("Warm up"));
     rpc.notification();
     let before = resident();

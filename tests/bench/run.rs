@@ -4,15 +4,9 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use crate::measure::{
-    Bench, compare, guest, in_turns, repository, row, status_field, time_command,
-};
+use crate::measure::{Bench, compare, guest, in_turns, row, status_field, time_command};
 
 const PEER: &str = "`wasmtime run`";
-
-fn wasmtime(bench: &Bench, line: &str) -> Command {
-    bench.command(repository("target/tools/wasmtime/bin/wasmtime"), line)
-}
 
 pub(crate) fn start(bench: &Bench) {
     for (name, what, rounds, first_rounds, target) in [
@@ -27,12 +21,12 @@ pub(crate) fn start(bench: &Bench) {
         let first = in_turns(
             first_rounds,
             || cold(bench.bghost(&line), "bghost"),
-            || cold(wasmtime(bench, &line), "cache"),
+            || cold(bench.wasmtime(&line), "cache"),
         );
         let cached = in_turns(
             rounds,
             || time_command(&mut bench.bghost(&line)),
-            || time_command(&mut wasmtime(bench, &line)),
+            || time_command(&mut bench.wasmtime(&line)),
         );
         compare(&format!("`run`, {what}, cached"), cached, PEER, target);
         compare(&format!("`run`, {what}, first run"), first, PEER, "level");
@@ -40,7 +34,7 @@ pub(crate) fn start(bench: &Bench) {
 
     let line = format!("run {} print ready line", guest("probe"));
     let (ours, theirs) =
-        in_turns(5, || peak_memory(bench.bghost(&line)), || peak_memory(wasmtime(bench, &line)));
+        in_turns(5, || peak_memory(bench.bghost(&line)), || peak_memory(bench.wasmtime(&line)));
     let ratio = format!("{:.0}%", 100.0 * ours / theirs);
     row(
         "Peak memory, small Rust component",
@@ -95,7 +89,7 @@ pub(crate) fn io(bench: &Bench) {
         let times = in_turns(
             3,
             || time(bench.bghost(&ours)),
-            || time(wasmtime(bench, &format!("run --dir .::/ {program}"))),
+            || time(bench.wasmtime(&format!("run --dir .::/ {program}"))),
         );
         compare(what, times, PEER, "");
     }

@@ -109,7 +109,7 @@ pub(crate) fn live(bench: &Bench) {
     let each =
         |field| (status_field(&status(), field) - status_field(&before, field)) / TASKS as f64;
     let memory =
-        format!("{:.0} KiB each, and {:.0} KiB of page tables", each("VmRSS"), each("VmPTE"));
+        format!("{:.0} KiB each, and {:.0} KiB of page tables", each("RssAnon"), each("VmPTE"));
     row("10,000 live tasks", &memory, "", "", "under 100 KiB");
 
     let wake_ups = || -> f64 {

@@ -96,15 +96,11 @@ pub(crate) fn commands(bench: &Bench) {
 pub(crate) fn installed(bench: &Bench) {
     for (name, language) in [("python", "Python"), ("js", "JavaScript")] {
         time_command(bench.bghost(&format!("plugin add {}", guest(name))).stderr(Stdio::null()));
-        let peer = format!("run -S http {}", guest(name));
+        let peer = format!("run -S http --dir .::/ {} .", guest(name));
         let times = in_turns(
             30,
-            || time_command(&mut bench.bghost(&format!("run {name}"))),
-            || {
-                time_command(
-                    &mut bench.command(repository("target/tools/wasmtime/bin/wasmtime"), &peer),
-                )
-            },
+            || time_command(&mut bench.bghost(&format!("run --allow Read(.) {name} ."))),
+            || time_command(&mut bench.wasmtime(&peer)),
         );
         compare(
             &format!("`run` of an added {language} plugin"),

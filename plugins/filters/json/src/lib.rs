@@ -1,9 +1,15 @@
 //! Selects JSON lines by their fields, and picks some of the fields.
 
+mod field;
+
+use std::borrow::Cow;
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use bghost_sdk::{Error, Events, Filter, Result};
+use serde::de::IgnoredAny;
 use serde_json::Value;
+
+use crate::field::field;
 
 /// Longer ones first, so that `>=` is not taken for `>`.
 const OPERATORS: [&str; 7] = ["!=", ">=", "<=", "=", ">", "<", "~"];
@@ -22,17 +28,10 @@ struct Condition {
     text: String,
 }
 
-/// A key with dots in it, as loggers write them, or else a path through objects and arrays.
-fn field<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-    let child = |key: &str| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?));
-    let below = |(at, _)| field(child(&path[..at])?, &path[at + 1..]);
-    child(path).or_else(|| path.match_indices('.').find_map(below))
-}
-
 impl Condition {
-    fn holds(&self, line: &Value) -> bool {
+    fn holds(&self, line: &str) -> bool {
         let Some(value) = field(line, &self.field) else { return self.operator == "!=" };
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = value.as_str().map_or_else(|| value.to_string().into(), Cow::from);
         // Long integers, such as IDs, do not survive as floats.
         let order = match (text.parse::<i128>(), self.text.parse::<i128>()) {
             (Ok(theirs), Ok(ours)) => Some(theirs.cmp(&ours)),
@@ -66,6 +65,20 @@ impl Condition {
 }
 
 impl Json {
+    fn check_format(&mut self, line: &str, events: &mut Events) {
+        let value: Value = serde_json::from_str(line).unwrap_or_default();
+        let is_document = match &value {
+            Value::Array(items) => {
+                items.first().is_some_and(Value::is_object) && !self.names_an_item()
+            }
+            _ => line.trim_start().starts_with('"') && line.contains("\":"),
+        };
+        if is_document {
+            events.emit("json: the input is not one object a line; jq -c converts it, and jq -c '.[]' an array");
+        }
+        self.knows_the_format = is_document || value.is_object();
+    }
+
     fn names_an_item(&self) -> bool {
         let mut fields =
             self.conditions.iter().map(|condition| &condition.field).chain(&self.picked);
@@ -112,29 +125,20 @@ impl Filter for Json {
     }
 
     fn line(&mut self, line: &str, events: &mut Events) {
-        let value: Value = serde_json::from_str(line).unwrap_or_default();
-        let is_document = || match &value {
-            Value::Array(items) => {
-                items.first().is_some_and(Value::is_object) && !self.names_an_item()
-            }
-            _ => line.trim_start().starts_with('"') && line.contains("\":"),
-        };
-        if !self.knows_the_format && is_document() {
-            events.emit("json: the input is not one object a line; jq -c converts it, and jq -c '.[]' an array");
-            self.knows_the_format = true;
+        if !self.knows_the_format {
+            self.check_format(line, events);
         }
-        self.knows_the_format |= value.is_object();
-        if !value.is_object() && !value.is_array() {
-            return;
-        }
-        if !self.conditions.iter().all(|condition| condition.holds(&value)) {
+        let is_selected = line.trim_start().starts_with(['{', '['])
+            && self.conditions.iter().all(|condition| condition.holds(line))
+            && serde_json::from_str::<IgnoredAny>(line).is_ok();
+        if !is_selected {
             return;
         }
         if self.picked.is_empty() {
             return events.emit(line);
         }
         let pair = |name: &String| {
-            format!("{}:{}", Value::from(&**name), field(&value, name).unwrap_or(&Value::Null))
+            format!("{}:{}", Value::from(&**name), field(line, name).unwrap_or_default())
         };
         events.emit(&format!("{{{}}}", self.picked.iter().map(pair).collect::<Vec<_>>().join(",")));
     }
