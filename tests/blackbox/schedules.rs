@@ -123,6 +123,8 @@ fn a_wrong_schedule_is_refused_with_the_wrong_part_named() {
         ("'0 0 30 2 *'", "never fires"),
         ("'0 0 9 * * *'", "five fields"),
         ("'60 * * * *'", "`60` is wrong as the minute"),
+        ("'8,8* * * 6 *'", "`8,8*` is wrong as the minute"),
+        ("'0 0 ? * *'", "`?` is wrong as the day of the month"),
         ("'0 9-5 * * *'", "`9-5` is wrong as the hour"),
         ("'0 0 0 * *'", "`0` is wrong as the day of the month"),
         ("'0 0 * foo *'", "`foo` is wrong as the month"),

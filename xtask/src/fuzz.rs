@@ -19,7 +19,7 @@ pub(crate) fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
             sh,
             "{fuzz} run --fuzz-dir tests/fuzz --target-dir target/fuzz --sanitizer none {target} {corpus} --
              -max_total_time={seconds} -timeout=5 -dict=tests/fuzz/words.dict -verbosity=0
-             -print_final_stats=1 -artifact_prefix=target/fuzz/{target}-"
+             -print_funcs=0 -print_final_stats=1 -artifact_prefix=target/fuzz/{target}-"
         );
         failed.extend(outcome.run().is_err().then_some(target));
     }

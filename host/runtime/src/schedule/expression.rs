@@ -64,7 +64,7 @@ impl Expression {
             format!("0 {}", chosen.join(" ")).parse::<cron::Schedule>().ok()
         };
         if let Some(at) =
-            (0..4).find(|at| fields[*at].contains('?') || compile(&|other| other == *at).is_none())
+            (0..4).find(|at| !is_one_field(fields[*at]) || compile(&|other| other == *at).is_none())
         {
             return Err(wrong(at, fields[at]));
         }
@@ -106,6 +106,18 @@ impl Expression {
         let next = self.alternatives.iter().filter_map(|one| one.after(&reading).next()).min()?;
         Timestamp::from_second(next.timestamp() - shift).ok()
     }
+}
+
+/// The crate needs no space between fields, so it would read `8*` as two and shift the others.
+fn is_one_field(field: &str) -> bool {
+    let is_value = |text: &str| {
+        text.bytes().all(|byte| byte.is_ascii_digit())
+            || text.bytes().all(|byte| byte.is_ascii_alphabetic())
+    };
+    field.split(',').all(|item| {
+        let (range, step) = item.split_once('/').unwrap_or((item, ""));
+        is_value(step) && (range == "*" || range.split('-').all(is_value))
+    })
 }
 
 /// The field as a list in the crate's numbers. Here Sunday is 0 and also 7.
