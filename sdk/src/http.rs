@@ -99,9 +99,11 @@ impl<'a> Request<'a> {
         let request =
             OutgoingRequest::new(Fields::from_list(&self.headers).map_err(|_| wrong("a header"))?);
         let scheme = if url.scheme.len() == "http".len() { Scheme::Http } else { Scheme::Https };
-        request
-            .set_method(&Method::Other(self.method.clone()))
-            .map_err(|()| wrong("the method"))?;
+        if self.method != "GET" {
+            request
+                .set_method(&Method::Other(self.method.clone()))
+                .map_err(|()| wrong("the method"))?;
+        }
         request.set_scheme(Some(&scheme)).map_err(|()| wrong("the scheme"))?;
         request.set_authority(Some(url.authority)).map_err(|()| wrong("the host"))?;
         request.set_path_with_query(Some(&url.target())).map_err(|()| wrong("the path"))?;

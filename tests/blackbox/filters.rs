@@ -67,11 +67,14 @@ fn json_selects_lines_and_picks_fields() {
         r#"{"n":1,"level":"error","ms":20,"req":{"path":"/a"},"id":9007199254740993}"#,
         r#"{"n":2,"level":"info","msg":"no error","ms":900.0,"id":9007199254740992}"#,
         "not JSON, error",
+        r#"{"n":4,"alarms":1,"req.ms" : 7,"tags":["y"],"ok":false,"level":null}"#,
         r#" {"n":3, "level": "\u0065rror", "req.path":"\/a", "tags":["x"], "ok":true}"#,
     ];
     for (conditions, selected) in [
         ("level=error", "1 3"),
-        ("level!=error", "2"),
+        ("level!=error", "2 4"),
+        ("req.ms>5 tags.0=y ok=false level=null", "4"),
+        ("ms<2", ""),
         ("level=error ms<=20", "1"),
         ("ms>100", "2"),
         ("ms=9e2", "2"),
@@ -80,7 +83,8 @@ fn json_selects_lines_and_picks_fields() {
         ("tags.0=x ok=true", "3"),
         ("\"msg~o err\"", "2"),
     ] {
-        let expected: String = selected.split(' ').map(|n| format!("{{\"n\":{n}}}\n")).collect();
+        let expected: String =
+            selected.split_whitespace().map(|n| format!("{{\"n\":{n}}}\n")).collect();
         filtered(&world, &format!("--filter 'json {conditions} n'"), &log.join("\r\n"))
             .clean()
             .prints(&expected);

@@ -6,16 +6,17 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
+use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use rustix::process::{Resource, getrlimit};
 use wasmtime::component::Component;
 use wasmtime::{
     CallHook, CallHookHandler, Config, Enabled, Engine, Module, PoolingAllocationConfig, Store,
     StoreContextMut, UpdateDeadline, WasmFeatures,
 };
-use wasmtime_wasi::async_trait;
 
 use crate::plugin::PluginKind;
 use crate::policy::Limit;
@@ -98,7 +99,7 @@ impl Engines {
     }
 
     /// Makes the store's guest give up its thread when its time is up.
-    pub(super) fn share_time<T: Send>(&self, store: &mut Store<T>) {
+    pub(super) fn share_time<T>(&self, store: &mut Store<T>) {
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|_| {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
@@ -154,22 +155,23 @@ struct BetweenCalls {
     since: AtomicUsize,
 }
 
-#[async_trait]
-impl<T: Send> CallHookHandler<T> for BetweenCalls {
-    async fn handle_call_event(
-        &self,
-        _: StoreContextMut<'_, T>,
+impl<T> CallHookHandler<T> for BetweenCalls {
+    /// Not an `async fn`, which would allocate twice for every host call.
+    fn handle_call_event<'a: 'f, 'b: 'f, 'f>(
+        &'a self,
+        _: StoreContextMut<'b, T>,
         at: CallHook,
-    ) -> wasmtime::Result<()> {
-        let now = self.state.ticks.load(SeqCst);
-        // Several ticks, so that a guest that has only been waiting seldom yields again.
-        if matches!(at, CallHook::ReturningFromHost)
-            && now.wrapping_sub(self.since.load(SeqCst)) >= 4
-        {
+    ) -> BoxFuture<'f, wasmtime::Result<()>> {
+        let ticks = self.state.ticks.load(SeqCst).wrapping_sub(self.since.load(SeqCst));
+        // Several, so that a guest that has only been waiting seldom yields again.
+        if ticks < 4 || !matches!(at, CallHook::ReturningFromHost) {
+            return Box::pin(future::poll_fn(|_| Poll::Ready(Ok(()))));
+        }
+        Box::pin(async {
             tokio::task::yield_now().await;
             self.since.store(self.state.ticks.load(SeqCst), SeqCst);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

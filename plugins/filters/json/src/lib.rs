@@ -1,15 +1,11 @@
 //! Selects JSON lines by their fields, and picks some of the fields.
 
-mod field;
-
 use std::borrow::Cow;
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use bghost_sdk::{Error, Events, Filter, Result};
-use serde::de::IgnoredAny;
-use serde_json::Value;
-
-use crate::field::field;
+use memchr::memmem::Finder;
+use serde_json::{Deserializer, Value};
 
 /// Longer ones first, so that `>=` is not taken for `>`.
 const OPERATORS: [&str; 7] = ["!=", ">=", "<=", "=", ">", "<", "~"];
@@ -26,11 +22,34 @@ struct Condition {
     field: String,
     operator: &'static str,
     text: String,
+    /// The last part of its field with a closing quote, if no line passes without that key.
+    key_end: Option<Finder<'static>>,
+}
+
+/// A key with dots in it, as loggers write them, or else a path through objects and arrays.
+fn field<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+    let child = |key: &str| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?));
+    let below = |(at, _)| field(child(&path[..at])?, &path[at + 1..]);
+    child(path).or_else(|| path.match_indices('.').find_map(below))
 }
 
 impl Condition {
-    fn holds(&self, line: &str) -> bool {
-        let Some(value) = field(line, &self.field) else { return self.operator == "!=" };
+    fn holds(&self, line: &Value) -> bool {
+        field(line, &self.field).map_or(self.operator == "!=", |value| self.accepts(value))
+    }
+
+    /// A quick look at each value whose key ends like the field, which spares parsing most lines.
+    /// The line must hold no escape.
+    fn may_hold(&self, line: &str) -> bool {
+        let Some(key_end) = &self.key_end else { return true };
+        key_end.find_iter(line.as_bytes()).any(|at| {
+            let text = line[at + key_end.needle().len()..].trim_start().strip_prefix(':');
+            let value = text.and_then(|text| Deserializer::from_str(text).into_iter().next());
+            value.is_some_and(|value| value.is_ok_and(|value| self.accepts(&value)))
+        })
+    }
+
+    fn accepts(&self, value: &Value) -> bool {
         let text = value.as_str().map_or_else(|| value.to_string().into(), Cow::from);
         // Long integers, such as IDs, do not survive as floats.
         let order = match (text.parse::<i128>(), self.text.parse::<i128>()) {
@@ -65,20 +84,6 @@ impl Condition {
 }
 
 impl Json {
-    fn check_format(&mut self, line: &str, events: &mut Events) {
-        let value: Value = serde_json::from_str(line).unwrap_or_default();
-        let is_document = match &value {
-            Value::Array(items) => {
-                items.first().is_some_and(Value::is_object) && !self.names_an_item()
-            }
-            _ => line.trim_start().starts_with('"') && line.contains("\":"),
-        };
-        if is_document {
-            events.emit("json: the input is not one object a line; jq -c converts it, and jq -c '.[]' an array");
-        }
-        self.knows_the_format = is_document || value.is_object();
-    }
-
     fn names_an_item(&self) -> bool {
         let mut fields =
             self.conditions.iter().map(|condition| &condition.field).chain(&self.picked);
@@ -113,7 +118,10 @@ impl Filter for Json {
             if operator.starts_with(['<', '>']) && text.parse::<f64>().is_err() {
                 return Err(wrong("compares with something that is not a number"));
             }
-            json.conditions.push(Condition { field: name.to_owned(), operator, text });
+            let last = name.rsplit('.').next().unwrap_or(name);
+            let key_end = (operator != "!=" && !last.is_empty() && last.parse::<usize>().is_err())
+                .then(|| Finder::new(&format!("{last}\"")).into_owned());
+            json.conditions.push(Condition { field: name.to_owned(), operator, text, key_end });
         }
         Ok(json)
     }
@@ -125,20 +133,33 @@ impl Filter for Json {
     }
 
     fn line(&mut self, line: &str, events: &mut Events) {
-        if !self.knows_the_format {
-            self.check_format(line, events);
+        let is_plain = self.knows_the_format && memchr::memchr(b'\\', line.as_bytes()).is_none();
+        if is_plain && !self.conditions.iter().all(|condition| condition.may_hold(line)) {
+            return;
         }
-        let is_selected = line.trim_start().starts_with(['{', '['])
-            && self.conditions.iter().all(|condition| condition.holds(line))
-            && serde_json::from_str::<IgnoredAny>(line).is_ok();
-        if !is_selected {
+        let value: Value = serde_json::from_str(line).unwrap_or_default();
+        let is_document = || match &value {
+            Value::Array(items) => {
+                items.first().is_some_and(Value::is_object) && !self.names_an_item()
+            }
+            _ => line.trim_start().starts_with('"') && line.contains("\":"),
+        };
+        if !self.knows_the_format && is_document() {
+            events.emit("json: the input is not one object a line; jq -c converts it, and jq -c '.[]' an array");
+            self.knows_the_format = true;
+        }
+        self.knows_the_format |= value.is_object();
+        if !value.is_object() && !value.is_array() {
+            return;
+        }
+        if !self.conditions.iter().all(|condition| condition.holds(&value)) {
             return;
         }
         if self.picked.is_empty() {
             return events.emit(line);
         }
         let pair = |name: &String| {
-            format!("{}:{}", Value::from(&**name), field(line, name).unwrap_or_default())
+            format!("{}:{}", Value::from(&**name), field(&value, name).unwrap_or(&Value::Null))
         };
         events.emit(&format!("{{{}}}", self.picked.iter().map(pair).collect::<Vec<_>>().join(",")));
     }
