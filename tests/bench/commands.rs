@@ -35,7 +35,7 @@ pub(crate) fn one(bench: &Bench) {
     let (_, mut rpc) = bench.session();
     let alone = over_socket(&mut rpc);
     compare(
-        "The same command over the session's socket",
+        "`bash -c true` over the session's socket",
         (alone, times.1),
         BUBBLEWRAP,
         "2× faster",

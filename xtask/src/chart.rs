@@ -29,9 +29,10 @@ pub(crate) fn draw(page: &str) -> Result<String> {
         let cells: Vec<&str> = line.split('|').map(str::trim).collect();
         let ["", work, _, peer, ratio, target, ""] = cells[..] else { continue };
         let label = match work.strip_prefix("The same") {
-            Some(more) => format!("{subject}{more}"),
+            Some("") => subject.to_owned(),
+            Some(more) => format!("{}{more}", subject.split(',').next().unwrap_or_default()),
             None => {
-                subject = work.split([',', ':']).take(2).collect::<Vec<_>>().join(",");
+                subject = work.to_owned();
                 subject.clone()
             }
         };
