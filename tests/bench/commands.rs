@@ -34,12 +34,7 @@ pub(crate) fn one(bench: &Bench) {
 
     let (_, mut rpc) = bench.session();
     let alone = over_socket(&mut rpc);
-    compare(
-        "`bash -c true` over the session's socket",
-        (alone, times.1),
-        BUBBLEWRAP,
-        "2× faster",
-    );
+    compare("`bash -c true` over the session's socket", (alone, times.1), BUBBLEWRAP, "2× faster");
     let idle = json!({"plugin": guest("worker"), "args": ["receive"], "background": true, "persistent": true});
     (0..10_000).for_each(|_| _ = rpc.call("task/start", &idle));
     compare("Among 10,000 live tasks", (over_socket(&mut rpc), alone), "alone", "flat");
