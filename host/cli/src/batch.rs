@@ -101,8 +101,7 @@ pub(crate) async fn run(context: &Context, args: BatchArgs) -> Result<u8> {
             file.write(std::fs::File::open(folder.path().join(bghost::JOURNAL_FILE))?)
         }),
     ];
-    reports::summary(context.json, &ended)
-        .or_else(|failure| if failure.code == 0 { Ok(()) } else { Err(failure) })?;
+    reports::summary(context.json, &ended).or_else(Failure::unless_reader_left)?;
     written.into_iter().flatten().collect::<Result<(), Failure>>()?;
     Ok(if was_interrupted {
         STOPPED

@@ -31,6 +31,11 @@ impl Failure {
         Self { code, message: String::new() }
     }
 
+    /// For output whose reader may leave without changing how the command ends.
+    pub(crate) fn unless_reader_left(self) -> Result<()> {
+        if self.code == 0 { Ok(()) } else { Err(self) }
+    }
+
     pub(crate) fn report(self) -> u8 {
         if !self.message.is_empty() {
             show::error(&self.message);

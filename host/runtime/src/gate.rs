@@ -161,7 +161,7 @@ impl Gate {
         }
     }
 
-    /// Whether `request` would go ahead without a question. It records nothing, so it may kind
+    /// Whether `request` would go ahead without a question. It records nothing, so it may shape
     /// what a guest is shown, but never let an effect through.
     pub(crate) fn would_allow(&self, request: &Request) -> bool {
         self.decide(request).verdict == Verdict::Allow

@@ -8,7 +8,7 @@ use bghost::{Cause, Progress, Record, Status};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{line, lines, note, report, say};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 /// The ID of a task that has gone to the background.
 pub(crate) fn started(record: &Record, json: bool) -> Result<()> {
@@ -48,7 +48,7 @@ pub(crate) fn foreground_end(record: &Record, json: bool) -> Result<()> {
         _ => {}
     }
     // A reader that has left does not change how the task ended.
-    printed.or_else(|failure| if failure.code == 0 { Ok(()) } else { Err(failure) })
+    printed.or_else(Failure::unless_reader_left)
 }
 
 fn result(record: &Record) -> Result<()> {

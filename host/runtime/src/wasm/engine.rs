@@ -232,7 +232,7 @@ fn config() -> Config {
     config
 }
 
-/// Every task that fits the pool's kind is sure of a place, whatever the others take.
+/// Every task that fits the pool's shape is sure of a place, whatever the others take.
 fn pool_for(tasks: u32) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(tasks)

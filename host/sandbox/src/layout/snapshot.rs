@@ -17,6 +17,7 @@ enum Node {
     Absent,
     File(Vec<u8>, Permissions),
     Link(PathBuf),
+    /// Sorted by name.
     Folder(Vec<(OsString, Node)>),
 }
 
@@ -87,7 +88,9 @@ impl Node {
 
     fn entry(&self, name: &OsString) -> &Self {
         let Self::Folder(entries) = self else { return &Self::Absent };
-        entries.iter().find(|(known, _)| known == name).map_or(&Self::Absent, |(_, node)| node)
+        entries
+            .binary_search_by(|(known, _)| known.cmp(name))
+            .map_or(&Self::Absent, |at| &entries[at].1)
     }
 
     fn write(&self, path: &Path) -> io::Result<()> {
