@@ -9,6 +9,7 @@
 
 /// <reference path="./bindings.d.ts" />
 
+import { fetch } from "./fetch.js";
 import { toWit } from "./host.js";
 import { Task } from "./task.js";
 
@@ -18,6 +19,8 @@ export { readBytes, readFolder, readText, writeFile } from "./files.js";
 export { Command, Process } from "./process.js";
 export { poll } from "./wait.js";
 export { Task };
+
+globalThis.fetch = fetch;
 
 /**
  * Makes the plugin's entry point, to export as `run`.

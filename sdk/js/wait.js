@@ -28,3 +28,39 @@ export function poll(pollables, timeout) {
     handles.forEach(drop);
   }
 }
+
+/** The longest that a timer is held up while something is awaited, in ms. */
+const SLICE = 20;
+
+/** @type {Map<Pollable, () => void>} */
+const awaited = new Map();
+let isServed = false;
+
+/**
+ * Waits for one without blocking. It is no part of the API.
+ * @param {Pollable} pollable
+ * @param {AbortSignal} signal
+ * @returns {Promise<void>}
+ */
+export function until(pollable, signal) {
+  return new Promise((resolve, reject) => {
+    const settle = () => {
+      awaited.delete(pollable);
+      signal.removeEventListener("abort", settle);
+      if (signal.aborted) reject(signal.reason);
+      else resolve();
+    };
+    if (signal.aborted) return settle();
+    awaited.set(pollable, settle);
+    signal.addEventListener("abort", settle);
+    if (!isServed) setTimeout(serve);
+    isServed = true;
+  });
+}
+
+/** The engine's loop cannot be given a pollable, so this takes turns with it. */
+function serve() {
+  if (awaited.size) for (const ready of poll([...awaited.keys()], SLICE)) awaited.get(ready)?.();
+  isServed = awaited.size > 0;
+  if (isServed) setTimeout(serve);
+}

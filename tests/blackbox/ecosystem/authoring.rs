@@ -1,11 +1,12 @@
 //! `plugin new`, `build` and `test`, outside the checkout and with each language's own toolchain.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
+use std::sync::Barrier;
 use std::{env, fs};
 
 use super::tool;
-use crate::support::{Server, World, repository, run};
+use crate::support::{Server, World, hang_up, repository, respond, run};
 
 /// An author's machine.
 pub(super) fn workshop() -> World {
@@ -82,9 +83,42 @@ fn the_python_sdk_and_its_example_work() {
     passes("plugins/examples/outliers");
 }
 
+/// The ways in which a site may answer `fetch`.
+fn site() -> Server {
+    let both = Barrier::new(2);
+    Server::new(None, move |asked, client| {
+        let moved = |status: &str, to: &str| format!("{status} Moved\r\nLocation: {to}");
+        let begin = |client: &mut dyn Write| {
+            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+        };
+        match &*asked.path {
+            "/echo" => {
+                let method = asked.head[0].split(' ').next().unwrap();
+                let start = format!("{method} {} ", asked.header("authorization").unwrap_or("-"));
+                respond(client, "200 OK", [start.as_bytes(), &asked.body].concat())
+            }
+            "/elsewhere" => {
+                respond(client, &moved("307", &format!("http://localhost:{}/echo", asked.port)), "")
+            }
+            "/loop" => respond(client, &moved("302", "/loop"), ""),
+            "/meet" => (both.wait(), respond(client, "200 OK", "met")).1,
+            "/broken" => begin(client).and(hang_up()),
+            "/drip" => begin(client),
+            "/stall" => Ok(()),
+            path => respond(client, &moved(&path[1..4], &path[4..]), ""),
+        }
+    })
+}
+
 #[test]
 fn the_javascript_sdk_and_its_example_work() {
-    passes("tests/guests/js/sdk");
+    let world = passes("tests/guests/js/sdk");
+    world.write("few.toml", "limits.handles = 64");
+    let site = site();
+    let rules = format!("--allow Net(127.0.0.1:{0}) --allow Net(localhost:{0})", site.port);
+    let part = format!("project/build/js-sdk.wasm web http://127.0.0.1:{}", site.port);
+    world.run(&format!("run --policy few.toml {rules} {part}")).ok().shows("met met");
+
     let release = br#"{"tag_name": "v1.2", "html_url": "https://example.com/v1.2"}"#;
     let server =
         Server::answering(|_, path| (path == "/repos/a/b/releases/latest").then(|| release.into()));

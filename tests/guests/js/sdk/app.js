@@ -139,4 +139,41 @@ const parts = {
     const response = await fetch(task.arg(1), options);
     return [response.status, await response.text()];
   },
+
+  async web(task) {
+    const get = (/** @type {string} */ path, /** @type {RequestInit} */ init = {}) =>
+      fetch(task.arg(1) + path, init);
+    const text = async (/** @type {string} */ path, /** @type {RequestInit} */ init = {}) =>
+      (await get(path, init)).text();
+    const fails = (/** @type {Promise<unknown>} */ work) =>
+      work.then(
+        () => "no error",
+        (error) => error.name,
+      );
+    const expect = (/** @type {unknown} */ got, /** @type {unknown} */ wanted) => {
+      if (got !== wanted) throw new Error(`got ${got}, not ${wanted}`);
+    };
+
+    // Each kind would use up the handles if it left one behind.
+    const post = { method: "POST", body: "é", headers: { authorization: "key" } };
+    for (let round = 0; round < 70; round++) {
+      expect(await text("/echo"), "GET - ");
+      expect((await get("/echo")).status, 200);
+      expect(await text("/307/echo", post), "POST key é");
+      expect((await get("/204/")).body, null);
+      expect(await fails(text("/broken")), "TypeError");
+      expect(await fails(fetch("http://127.0.0.1:9/")), "TypeError");
+    }
+    expect(await text("/302/echo", post), "GET key ");
+    expect(await text("/elsewhere", post), "POST - é");
+    expect((await get("/302/echo")).url, `${task.arg(1)}/echo`);
+    expect((await get("/302/echo", { redirect: "manual" })).headers.get("location"), "/echo");
+    expect(await fails(get("/loop")), "TypeError");
+    expect(await fails(get("/stall", { signal: AbortSignal.timeout(50) })), "TimeoutError");
+    expect(await fails(text("/drip", { signal: AbortSignal.timeout(50) })), "TimeoutError");
+    const large = "x".repeat(3 << 20);
+    expect((await text("/echo", { method: "PUT", body: large })) === `PUT - ${large}`, true);
+    // The server answers neither until it has both.
+    return Promise.all([text("/meet"), text("/meet")]);
+  },
 };
