@@ -1,5 +1,6 @@
 //! Native commands, beside bubblewrap, pueue, task-spooler and no sandbox at all.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
@@ -31,6 +32,7 @@ pub(crate) fn one(bench: &Bench) {
     compare("The same", (times.0, bare), "no sandbox", "");
     let whole = in_turns(300, || time_command(&mut bench.bghost("sh true")), bubblewrap);
     compare("`bghost sh true`, the whole process", whole, BUBBLEWRAP, "level");
+    compare("The same", (whole.0, sandbox_runtime(bench)), "sandbox-runtime", "");
 
     let (_, mut rpc) = bench.session();
     let alone = over_socket(&mut rpc);
@@ -51,6 +53,15 @@ pub(crate) fn one(bench: &Bench) {
         "alone",
         "flat",
     );
+}
+
+fn sandbox_runtime(bench: &Bench) -> f64 {
+    let tools =
+        ["bwrap", "rg", "socat"].map(|name| repository(&format!("target/tools/{name}/bin")));
+    let path = env::var_os("PATH").unwrap();
+    let path = env::join_paths(tools.into_iter().chain(env::split_paths(&path))).unwrap();
+    let mut srt = bench.command(repository("target/tools/srt/node_modules/.bin/srt"), "true");
+    median((0..9).map(|_| time_command(srt.env("PATH", &path))))
 }
 
 fn over_socket(rpc: &mut Rpc) -> f64 {

@@ -11,11 +11,11 @@ ROUNDS = 3000
 
 
 def main() -> None:
-    """Times the module that the first argument names."""
+    """Times the module that the first argument names, with WASI if another follows."""
     wasm = Path(sys.argv[1]).read_bytes()
     error = ffi.new("char **")
     compiled = lib.extism_compiled_plugin_new(
-        wasm, len(wasm), ffi.NULL, 0, False, error
+        wasm, len(wasm), ffi.NULL, 0, len(sys.argv) > 2, error
     )
     samples = []
     for _ in range(ROUNDS):

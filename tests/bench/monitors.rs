@@ -1,6 +1,6 @@
 //! Monitors, beside grep, ripgrep, jq and a filter under bare wasmtime.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -85,6 +85,21 @@ pub(crate) fn throughput(bench: &Bench) {
             "level",
         );
     }
+    for (what, from, to) in
+        [("CRLF", "\n", "\r\n"), ("a colour on each line", " worker", "\x1b[1;32m worker\x1b[0m")]
+    {
+        fs::write(bench.path("work/marked"), log.replace(from, to)).unwrap();
+        let ours = format!("{} monitor --match ERROR -", *BGHOST);
+        let theirs = format!("{} --line-buffered ERROR", tool("rg"));
+        let times =
+            in_turns(5, || piped("marked", &ours, "ours"), || piped("marked", &theirs, "theirs"));
+        compare(
+            &format!("`--match 'ERROR'`, with {what}"),
+            times,
+            "ripgrep, which leaves them in",
+            "",
+        );
+    }
     for (ours, theirs, target) in
         [("level=ERROR", ".level == \"ERROR\"", "10× faster"), ("req.ms>998", ".req.ms > 998", "")]
     {
@@ -135,21 +150,30 @@ fn bare_filter(log: impl Read) -> f64 {
 }
 
 pub(crate) fn latency(bench: &Bench) {
-    let hop = |mut command: Command| {
+    const LINE: &[u8] = b"an ERROR\n";
+    // The median time from writing a line to `file`, or else to the command, until it prints one.
+    let through = |mut command: Command, file: Option<&File>| {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (mut input, mut output) =
             (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
         let took = median((0..300).map(|_| {
             sleep(Duration::from_millis(3));
             time(|| {
-                input.write_all(b"an ERROR\n").unwrap();
+                file.map_or_else(|| input.write_all(LINE), |mut file| file.write_all(LINE))
+                    .unwrap();
                 output.read_line(&mut String::new()).unwrap();
             })
         }));
-        drop(input);
+        drop((input, output));
         child.wait().unwrap();
         took
     };
+    let hop = |command| through(command, None);
+    let old = File::create(bench.path("work/old.log")).unwrap();
+    let tail = through(
+        bench.command("bash", "-c 'tail -n +1 -F old.log | grep -m 300 --line-buffered ERROR'"),
+        Some(&old),
+    );
     let grep = hop(bench.command("grep", "--line-buffered ERROR"));
     compare(
         "A line until its event, foreground",
@@ -159,13 +183,13 @@ pub(crate) fn latency(bench: &Bench) {
     );
 
     let (pid, mut rpc) = bench.session();
-    let mut file = fs::File::create(bench.path("work/app.log")).unwrap();
+    let mut file = File::create(bench.path("work/app.log")).unwrap();
     time_command(&mut bench.bghost("monitor --batch 1ms --rate 1ms --match ERROR --file app.log"));
     let notified = median((0..300).map(|_| {
         sleep(Duration::from_millis(3));
         let mut seq = Default::default();
         let took = time(|| {
-            file.write_all(b"an ERROR\n").unwrap();
+            file.write_all(LINE).unwrap();
             seq = rpc.notification()["seq"].take();
         });
         rpc.call("queue/ack", &serde_json::json!({ "seq": seq }));
@@ -177,6 +201,7 @@ pub(crate) fn latency(bench: &Bench) {
         "grep",
         "within 3×",
     );
+    compare("The same", (notified, tail), "`tail -F` and grep", "");
 
     time_command(&mut bench.bghost("monitor --pipe --max-output 10MiB --filter changes yes"));
     let memory = |seconds| {

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 use bghost::policy::Policy;
 use bghost::{Host, TaskSpec};
 use serde_json::json;
+use wasmtime::component::{Component, Linker, Val};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, Store};
 
 use crate::measure::{
     Bench, compare, guest, in_turns, median, repository, row, seconds, status_field, time,
@@ -40,7 +42,7 @@ pub(crate) async fn round_trip(host: Host, spec: TaskSpec, rounds: usize) -> f64
 }
 
 pub(crate) fn one(bench: &Bench) {
-    // The least that an Extism guest can do to return a result, and with no WASI.
+    // The least that an Extism guest can do to return a result.
     let module = wat::parse_str(
         r#"(module
             (import "extism:host/env" "alloc" (func $alloc (param i64) (result i64)))
@@ -54,22 +56,24 @@ pub(crate) fn one(bench: &Bench) {
     );
     fs::write(bench.path("work/answer.wasm"), module.unwrap()).unwrap();
     let script = format!("{} answer.wasm", repository("tests/bench/extism_task.py").display());
-    let extism = || {
+    let extism = |option: &str| {
         let output = bench
-            .command(repository("target/tools/python/bin/python"), &script)
+            .command(repository("target/tools/python/bin/python"), &format!("{script} {option}"))
             .stdout(Stdio::piped())
             .output();
         String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
     };
     let library =
         || embedded(bench, |host| round_trip(host, TaskSpec::plugin(guest("answer")), 20_000));
-    let times = in_turns(3, library, extism);
+    let times = in_turns(3, library, || extism("--wasi"));
     compare(
         "A task that returns a result, start to notification, Rust API",
         times,
-        "Extism",
+        "Extism, with WASI",
         "8× faster",
     );
+    compare("The same", in_turns(3, library, || extism("")), "Extism, no WASI", "8× faster");
+    compare("The same", in_turns(3, library, bare_instance), "bare wasmtime, pooled", "");
 
     let (_, mut rpc) = bench.session();
     let start = json!({ "plugin": guest("answer") });
@@ -79,7 +83,7 @@ pub(crate) fn one(bench: &Bench) {
     compare(
         "The same over the session's socket, with its journal",
         (over_socket, times.1),
-        "Extism",
+        "Extism, with WASI",
         "",
     );
     drop(rpc);
@@ -91,6 +95,27 @@ pub(crate) fn one(bench: &Bench) {
         "",
         "",
     );
+}
+
+/// The median time to instantiate, call and free the same guest with no host around it.
+fn bare_instance() -> f64 {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.linear_memory_keep_resident(256 << 10)
+        .table_keep_resident(16 << 10)
+        .pagemap_scan(Enabled::Auto);
+    let engine = Engine::new(Config::new().allocation_strategy(pool)).unwrap();
+    let component = Component::from_file(&engine, guest("answer")).unwrap();
+    let mut linker = Linker::new(&engine);
+    linker.define_unknown_imports_as_traps(&component).unwrap();
+    let ready = linker.instantiate_pre(&component).unwrap();
+    let interface = component.get_export_index(None, "bghost:plugin/run@0.1.0");
+    let run = component.get_export_index(interface.as_ref(), "run").unwrap();
+    let once = || {
+        let mut store = Store::new(&engine, ());
+        let run = ready.instantiate(&mut store).unwrap().get_func(&mut store, run).unwrap();
+        run.call(&mut store, &[Val::List(Vec::new())], &mut [Val::Bool(false)]).unwrap();
+    };
+    median((0..20_000).map(|_| time(once)))
 }
 
 pub(crate) fn live(bench: &Bench) {

@@ -103,6 +103,15 @@ pub(crate) fn peers(sh: &Shell) -> Result<()> {
     conda(sh, "jq", "jq")?;
     conda(sh, "rg", "ripgrep")?;
     conda(sh, "pueue", "pueue=4")?;
+    conda(sh, "socat", "socat")?;
+    let package = "@anthropic-ai/sandbox-runtime@0.0.84";
+    install(sh, "srt", package, |folder| {
+        Ok(cmd!(
+            sh,
+            "npm install --prefix {folder} --no-audit --no-fund --loglevel error {package}"
+        )
+        .run()?)
+    })?;
     debian(sh, "task-spooler")?;
     python(sh).map(drop)
 }
