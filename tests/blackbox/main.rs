@@ -34,6 +34,7 @@ mod secrets;
 mod serve;
 mod session;
 mod stress;
+mod supervisors;
 mod support;
 mod toolchains;
 mod tools;

@@ -6,6 +6,8 @@ mod fuzz;
 mod guests;
 mod install;
 mod lint;
+#[cfg(target_arch = "x86_64")]
+mod order;
 mod plugins;
 mod reference;
 mod tools;
@@ -30,6 +32,7 @@ cargo xtask CHORE
   plugins        rebuild the committed .wasm files in plugins/
   guests         build the test guests, and install the programs that tests use
   reference      rewrite the WIT reference, the JSON Schema, its TypeScript types and the chart
+  order          list again the functions that a start runs, from the last release build
   install        check that `cargo install` works from git and from packages";
 
 fn main() -> Result<()> {
@@ -78,6 +81,8 @@ fn main() -> Result<()> {
         "plugins" => plugins::build(sh)?,
         "guests" => guests::build(sh).and_then(|()| tools::companions(sh))?,
         "reference" => reference::write(sh)?,
+        #[cfg(target_arch = "x86_64")]
+        "order" => guests::build(sh).and_then(|()| order::write(sh))?,
         "install" => install::check(sh)?,
         _ => bail!("{HELP}"),
     }

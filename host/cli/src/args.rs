@@ -58,6 +58,13 @@ pub(crate) struct Global {
     pub(crate) session: Option<String>,
 }
 
+// clap defers a command's own subcommands only if they are a field.
+#[derive(Args)]
+pub(crate) struct Nested<T: Subcommand> {
+    #[command(subcommand)]
+    pub(crate) command: T,
+}
+
 // Deferred, so that a start pays for one command's options and not for all.
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -178,8 +185,8 @@ Examples:
     #[command(after_help = "Example:\n  bghost top")]
     Top,
     /// Manage the host behind background tasks
-    #[command(subcommand, after_help = "Example:\n  bghost session start --jobs 8")]
-    Session(SessionCommand),
+    #[command(after_help = "Example:\n  bghost session start --jobs 8")]
+    Session(Nested<SessionCommand>),
     /// Run a file of tasks to the end, for CI
     #[command(after_help = "\
 The file can only narrow these rules, so its scripts need one. A denial fails its task.
@@ -214,14 +221,11 @@ Example:
         rules: RuleArgs,
     },
     /// Write, install and publish plugins
-    #[command(
-        subcommand,
-        after_help = "Example:\n  bghost plugin new hello && cd hello && bghost plugin test"
-    )]
-    Plugin(PluginCommand),
+    #[command(after_help = "Example:\n  bghost plugin new hello && cd hello && bghost plugin test")]
+    Plugin(Nested<PluginCommand>),
     /// Explain, show or trust the rules
-    #[command(subcommand, after_help = "Example:\n  bghost policy check 'Read(./.env)'")]
-    Policy(PolicyCommand),
+    #[command(after_help = "Example:\n  bghost policy check 'Read(./.env)'")]
+    Policy(Nested<PolicyCommand>),
     /// Show what this machine can enforce
     #[command(after_help = "Example:\n  bghost doctor --json")]
     Doctor,
@@ -343,7 +347,7 @@ impl Command {
     }
 
     pub(crate) fn is_session_host(&self) -> bool {
-        matches!(self, Command::Session(SessionCommand::Host))
+        matches!(self, Command::Session(Nested { command: SessionCommand::Host }))
     }
 }
 

@@ -9,7 +9,8 @@ mod session;
 mod start;
 mod tasks;
 
-pub(crate) use self::start::variables;
+use futures::FutureExt;
+
 use crate::args::{Cli, Command};
 use crate::context::Context;
 use crate::failure::Result;
@@ -17,37 +18,40 @@ use crate::{batch, foreground, mcp, plugin, rpc, show, top};
 
 pub(crate) async fn run(cli: Cli) -> Result<u8> {
     let context = &Context::new(cli.global)?;
-    match cli.command {
-        Command::Run(args) => start::run(context, args.into_spec(context)?).await,
-        Command::Sh(args) => start::run(context, args.into_spec(context)?).await,
-        Command::Monitor(args) => start::run(context, args.into_spec(context)?).await,
-        Command::Agent(args) => start::run(context, args.into_spec(context)?).await,
-        Command::Cron(args) => start::cron(context, args).await,
+    // Boxed, or each command would pay at its start for the stack that the largest needs.
+    let start = |spec: Result<_>| async { start::run(context, spec?).await }.boxed_local();
+    let work = match cli.command {
+        Command::Run(args) => start(args.into_spec(context)),
+        Command::Sh(args) => start(args.into_spec(context)),
+        Command::Monitor(args) => start(args.into_spec(context)),
+        Command::Agent(args) => start(args.into_spec(context)),
+        Command::Cron(args) => start::cron(context, args).boxed_local(),
         Command::Serve { schema: true, .. } => {
-            show::report(false, &(), || format!("{:#}", rpc::schema())).map(|()| 0)
+            return show::report(false, &(), || format!("{:#}", rpc::schema())).map(|()| 0);
         }
-        Command::Serve { rules, .. } => serve::run(context, rules).await,
-        Command::Mcp { channel, rules } => mcp::run(context, rules, channel).await,
-        Command::Batch(args) => batch::run(context, args).await,
-        Command::Top => top::run(context).await,
-        Command::Plugin(command) => plugin::run(context, command).await,
-        Command::Completions { shell } => help::completions(shell),
-        Command::Man { dir } => help::man(&dir),
-        Command::Doctor => doctor::run(context).await,
+        Command::Serve { rules, .. } => serve::run(context, rules).boxed_local(),
+        Command::Mcp { channel, rules } => mcp::run(context, rules, channel).boxed_local(),
+        Command::Batch(args) => batch::run(context, args).boxed_local(),
+        Command::Top => top::run(context).boxed_local(),
+        Command::Plugin(plugin) => plugin::run(context, plugin.command).boxed_local(),
+        Command::Completions { shell } => return help::completions(shell),
+        Command::Man { dir } => return help::man(&dir),
+        Command::Doctor => doctor::run(context).boxed_local(),
         Command::Respawn { which, start, model } => {
             let mut changes = start.into_spec(context)?;
             changes.agent = model.into_settings().map(Box::new);
-            start::respawn(context, which, changes).await
+            start::respawn(context, which, changes).boxed_local()
         }
-        Command::Tasks { id } => tasks::list(context, id).await,
-        Command::Wait { ids } => tasks::wait(context, ids).await,
-        Command::Stop(which) => tasks::stop(context, which).await,
-        Command::Logs { follow, id } => tasks::logs(context, &id, follow).await,
-        Command::Attach { id } => foreground::attach(context, &id).await,
-        Command::Send { eof, id, text } => tasks::send(context, &id, text, eof).await,
-        Command::Rm(which) => tasks::remove(context, which).await,
-        Command::Events(args) => events::print(context, args).await,
-        Command::Session(command) => session::run(context, command).await,
-        Command::Policy(command) => policy::run(context, command),
-    }
+        Command::Tasks { id } => tasks::list(context, id).boxed_local(),
+        Command::Wait { ids } => tasks::wait(context, ids).boxed_local(),
+        Command::Stop(which) => tasks::stop(context, which).boxed_local(),
+        Command::Logs { follow, ref id } => tasks::logs(context, id, follow).boxed_local(),
+        Command::Attach { ref id } => foreground::attach(context, id).boxed_local(),
+        Command::Send { eof, ref id, text } => tasks::send(context, id, text, eof).boxed_local(),
+        Command::Rm(which) => tasks::remove(context, which).boxed_local(),
+        Command::Events(args) => events::print(context, args).boxed_local(),
+        Command::Session(session) => session::run(context, session.command).boxed_local(),
+        Command::Policy(policy) => return policy::run(context, policy.command),
+    };
+    work.await
 }

@@ -3,6 +3,7 @@
 mod attach;
 mod here;
 mod in_session;
+mod read_ahead;
 mod stdio;
 mod terminal;
 

@@ -3,6 +3,7 @@
 mod draw;
 mod panel;
 
+use std::collections::BTreeMap;
 use std::future;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -125,7 +126,9 @@ async fn show(
 
 fn order(method: &str, id: TaskId) -> Value {
     match method {
-        "task/respawn" => json!({"id": id, "caller": {"variables": crate::commands::variables()}}),
+        "task/respawn" => {
+            json!({"id": id, "caller": {"variables": BTreeMap::from_iter(bghost::own_variables())}})
+        }
         _ => json!({"id": id}),
     }
 }

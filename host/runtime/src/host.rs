@@ -22,6 +22,7 @@ pub use self::builder::HostBuilder;
 use self::builder::{OutputFolder, Overrides};
 pub use self::notifications::Notifications;
 pub use self::start::Caller;
+pub use self::variables::own_variables;
 pub use self::wait::Started;
 pub(crate) use self::wait::Waiter;
 use crate::net::Tls;

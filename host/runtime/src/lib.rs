@@ -50,7 +50,7 @@ pub use config::{PolicyFile, workspace_of};
 pub use error::{BoxError, Error, Result};
 pub use gate::{Answer, Asker, Question};
 pub use home::Home;
-pub use host::{Caller, Host, HostBuilder, Notifications, Started, Summary};
+pub use host::{Caller, Host, HostBuilder, Notifications, Started, Summary, own_variables};
 pub use journal::JOURNAL_FILE;
 pub use monitor::{Monitor, Stage};
 pub use notification::{News, Notification};

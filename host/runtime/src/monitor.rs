@@ -6,6 +6,7 @@
 //! ```
 
 mod chain;
+mod clean;
 mod file;
 mod lines;
 mod outlet;
@@ -72,19 +73,18 @@ async fn pump(
             chain.wake_due(outlet).await?;
         }
         tokio::task::coop::consume_budget().await;
-        let piece = match &mut ended {
-            None => tokio::select! {
+        let piece = match (task.streams.take_tapped(), &ended) {
+            (Some(piece), _) => piece,
+            (None, Some(end)) => break Ending::clone(end),
+            (None, None) => tokio::select! {
+                // The source first, so that what it writes is taken up in the same turn.
                 biased;
-                piece = task.streams.next_tapped() => piece,
                 end = &mut *source => {
                     ended = Some(end);
                     continue;
                 }
+                piece = task.streams.next_tapped() => piece,
                 () = async { time::sleep_until(alarm.expect("it is checked")).await }, if alarm.is_some() => continue,
-            },
-            Some(end) => match task.streams.take_tapped() {
-                Some(piece) => piece,
-                None => break end.clone(),
             },
         };
         match piece {

@@ -9,11 +9,11 @@ mod store;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bghost_sandbox::Identity;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 pub(crate) use self::builtin::{AGENT, REDACT, SHELL};
-use self::cache::Identity;
 use self::inspect::Summary;
 pub(crate) use self::inspect::digest;
 pub(crate) use self::loader::Plugins;

@@ -9,10 +9,10 @@ mod proxy;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bghost_sandbox::{Exit, Spawner, Support};
+use bghost_sandbox::{Confinement, Exit, Listings, Supervisors, Support};
 use parking_lot::Mutex;
 
 pub(crate) use self::pipes::{GuestEnds, Stdio};
@@ -26,7 +26,8 @@ const MAX_COMMANDS: usize = 64;
 
 /// What all of a host's commands share.
 pub(crate) struct Natives {
-    pub(crate) spawner: Spawner,
+    pub(crate) supervisors: Supervisors,
+    listings: Listings,
     support: OnceLock<Support>,
     most_abi: Option<u8>,
     /// A mount namespace has been refused once, so it is not tried again.
@@ -36,9 +37,10 @@ pub(crate) struct Natives {
 }
 
 impl Natives {
-    pub(crate) fn new(most_abi: Option<u8>) -> Self {
+    pub(crate) fn new(most_abi: Option<u8>, runs_many: bool) -> Self {
         Self {
-            spawner: Spawner::default(),
+            supervisors: Supervisors::new(runs_many),
+            listings: Listings::default(),
             support: OnceLock::new(),
             most_abi,
             lacks_mounts: false.into(),
@@ -59,6 +61,10 @@ impl Natives {
         );
         !inodes.is_empty()
             && inodes.iter().all(|inode| owners.get(inode).is_some_and(|id| tasks.contains(id)))
+    }
+
+    pub(crate) fn confinement(&self, abi: u8) -> Confinement {
+        Confinement { abi, mounts: !self.lacks_mounts.load(Ordering::Relaxed) }
     }
 
     /// The version of Landlock to use. Without one, commands are refused.

@@ -107,13 +107,13 @@ impl Row {
 }
 
 impl Table {
-    pub(crate) fn new(slots: usize, capacity: usize) -> Self {
+    pub(crate) fn new(capacity: usize) -> Self {
         Self {
             rows: BTreeMap::new(),
             arrivals: 0,
             live: 0,
             descendants: HashMap::new(),
-            line: Line::new(slots, capacity),
+            line: Line::new(capacity),
             queues: Queues::default(),
             retention: Retention::default(),
             journal: None,

@@ -2,8 +2,8 @@
 //! them the one that notifies a broker.
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET,
-    BPF_W, c_long, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    c_long, sock_filter,
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -17,7 +17,7 @@ const NUMBER: u32 = 0;
 const ARCHITECTURE_FIELD: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Action {
     Allow,
     Fail(i32),
@@ -25,7 +25,7 @@ pub(crate) enum Action {
 }
 
 /// A test of the low half of one argument, which is given by its position.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Test {
     Always,
     Is(u32, u32),
@@ -41,7 +41,8 @@ fn op(code: u32, k: u32) -> sock_filter {
     jump(code, k, 0, 0)
 }
 
-fn jump(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+fn jump(code: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
+    let [jt, jf] = [if_true, if_false].map(|skip| skip.try_into().expect("the filter is short"));
     sock_filter { code: code as u16, jt, jf, k }
 }
 
@@ -61,37 +62,60 @@ fn finish(action: Action) -> sock_filter {
 }
 
 /// Calls of another architecture's table, and those numbered `unknown` and up, do not exist.
-pub(crate) fn assemble(mut rules: Vec<Rule>, unknown: u32) -> Vec<sock_filter> {
-    rules.sort_by_key(|(number, _)| *number);
+///
+/// The kernel compiles the filter for every command, so it is kept short: neighbouring calls with
+/// the same tests are one range, and each list of tests is there once.
+pub(crate) fn assemble(rules: &[Rule], unknown: u32) -> Vec<sock_filter> {
+    let absent = [(Test::Always, Action::Fail(libc::ENOSYS))];
+    let mut by_number = vec![&[][..]; unknown as usize];
+    rules.iter().for_each(|(number, tests)| by_number[*number as usize] = tests);
+    by_number.push(&absent);
+
+    let (mut bodies, mut known) = (body(&absent), vec![(&absent[..], 0)]);
+    let mut ranges: Vec<Range> = Vec::new();
+    for (first, tests) in (0..).zip(by_number) {
+        let at = known.iter().find(|(same, _)| *same == tests).map(|(_, at)| *at);
+        let body = at.unwrap_or_else(|| {
+            known.push((tests, bodies.len()));
+            bodies.extend(body(tests));
+            known[known.len() - 1].1
+        });
+        if ranges.last().is_none_or(|last| last.body != body) {
+            ranges.push(Range { first, body });
+        }
+    }
     let mut program = vec![
         load(ARCHITECTURE_FIELD),
-        jump(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 0, 2),
+        jump(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 0, ranges.len()),
         load(NUMBER),
-        jump(BPF_JMP | BPF_JGE | BPF_K, unknown, 0, 1),
-        finish(Action::Fail(libc::ENOSYS)),
     ];
-    program.extend(search(&rules));
-    program
+    search(&ranges, 0, &mut program);
+    [program, bodies].concat()
 }
 
-/// A binary search. When a filter is installed, the kernel runs it once for every call's number.
-fn search(rules: &[Rule]) -> Vec<sock_filter> {
-    if rules.len() <= 6 {
-        let cases = rules.iter().flat_map(|(number, tests)| {
-            let body = body(tests);
-            [jump(BPF_JMP | BPF_JEQ | BPF_K, *number as u32, 0, body.len() as u8)]
-                .into_iter()
-                .chain(body)
-        });
-        return cases.chain([finish(Action::Allow)]).collect();
-    }
-    let (low, high) = rules.split_at(rules.len() / 2);
-    let below = search(low);
-    let branch = [
-        jump(BPF_JMP | BPF_JGE | BPF_K, high[0].0 as u32, 0, 1),
-        op(BPF_JMP | BPF_JA, below.len() as u32),
-    ];
-    branch.into_iter().chain(below).chain(search(high)).collect()
+/// The calls from `first` up to the next range's.
+struct Range {
+    first: u32,
+    /// Where their tests begin, counted from the end of the search.
+    body: usize,
+}
+
+/// Adds a binary search, which takes one instruction fewer than there are `ranges`. `after` more
+/// lie between it and the bodies.
+fn search(ranges: &[Range], after: usize, program: &mut Vec<sock_filter>) {
+    let (low @ [_, ..], high) = ranges.split_at(ranges.len() / 2) else { return };
+    let to = |half: &[Range], start| match half {
+        [only] => ranges.len() - 2 + after + only.body,
+        _ => start,
+    };
+    program.push(jump(
+        BPF_JMP | BPF_JGE | BPF_K,
+        high[0].first,
+        to(high, low.len() - 1),
+        to(low, 0),
+    ));
+    search(low, after + high.len() - 1, program);
+    search(high, after, program);
 }
 
 fn body(tests: &[(Test, Action)]) -> Vec<sock_filter> {
@@ -115,4 +139,41 @@ fn body(tests: &[(Test, Action)]) -> Vec<sock_filter> {
     }
     body.push(finish(Action::Allow));
     body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter;
+
+    /// Follows the search, and returns the program from where that leads.
+    fn find(program: &[sock_filter], architecture: u32, number: u32) -> &[sock_filter] {
+        let mut at = 2 + usize::from(if program[1].k == architecture { 1 } else { program[1].jf });
+        while u32::from(program[at].code) == BPF_JMP | BPF_JGE | BPF_K {
+            let step = program[at];
+            at += 1 + usize::from(if number >= step.k { step.jt } else { step.jf });
+        }
+        &program[at..]
+    }
+
+    fn begins(program: &[sock_filter], start: &[sock_filter]) -> bool {
+        let fields = |it: &sock_filter| (it.code, it.jt, it.jf, it.k);
+        program.iter().take(start.len()).map(fields).eq(start.iter().map(fields))
+    }
+
+    #[test]
+    fn every_call_is_led_to_its_own_tests() {
+        let absent = [(Test::Always, Action::Fail(libc::ENOSYS))];
+        for abi in 1..=9 {
+            let (rules, program) = (filter::rules(abi), filter::build(abi));
+            for number in (0..1024).chain([0x4000_0000, u32::MAX]) {
+                let mut own = rules.iter().filter(|(call, _)| *call == c_long::from(number));
+                let tests = own.next().map_or(&[][..], |(_, tests)| tests);
+                assert!(own.next().is_none(), "call {number} has two rules");
+                let expected = body(if number < filter::UNKNOWN { tests } else { &absent });
+                assert!(begins(find(&program, ARCHITECTURE, number), &expected), "{number}");
+                assert!(begins(find(&program, 0x4000_0003, number), &body(&absent)));
+            }
+        }
+    }
 }

@@ -17,8 +17,8 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use self::sockets::Sockets;
+use crate::lifeline::Host;
 use crate::notify::{Answer, Call, Listener};
-use crate::supervisor::Host;
 use crate::{Files, Need, Reply, Report, filter, tree};
 
 /// The calls that may wait for the gate at once.
@@ -33,6 +33,8 @@ pub(crate) struct Broker<'a> {
     host: &'a Host,
     sockets: Sockets,
     waiting: HashMap<u64, (Call, Sequel)>,
+    /// Every process has begun to exit. The listener is always ready from then on.
+    is_deserted: bool,
 }
 
 impl<'a> Broker<'a> {
@@ -43,12 +45,16 @@ impl<'a> Broker<'a> {
             host,
             sockets: Sockets::default(),
             waiting: HashMap::new(),
+            is_deserted: false,
         }
     }
 
     /// What to wait for. The listener is first.
     pub(crate) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        [PollFd::new(&self.listener, PollFlags::IN)].into_iter().chain(self.sockets.interests())
+        let all = [PollFd::new(&self.listener, PollFlags::IN)]
+            .into_iter()
+            .chain(self.sockets.interests());
+        all.filter(|_| !self.is_deserted)
     }
 
     /// Whether something is pending that no descriptor will announce.
@@ -56,10 +62,20 @@ impl<'a> Broker<'a> {
         !self.sockets.queued.is_empty()
     }
 
-    pub(crate) fn advance(&mut self, has_call: bool) {
+    /// Whether a Unix socket has this process as its listener. The broker knows a command's own by
+    /// that, so a later command would pass for the owner of this one.
+    pub(crate) fn has_listened(&self) -> bool {
+        self.sockets.has_listened
+    }
+
+    /// `listener` is what the listener is ready for.
+    pub(crate) fn advance(&mut self, listener: PollFlags) {
+        self.is_deserted |= listener.contains(PollFlags::HUP);
         self.finish_connections();
         self.retry_unix_connections();
-        if let Some(call) = has_call.then(|| self.listener.receive()).flatten() {
+        if let Some(call) =
+            listener.contains(PollFlags::IN).then(|| self.listener.receive()).flatten()
+        {
             call.answer(self.handle(&call));
         }
     }

@@ -9,7 +9,7 @@ use crate::broker::metadata;
 
 /// The first call that is newer than this filter. Such a call could do anything, so it is absent.
 /// This also closes x32's table, and `setxattrat` and its kin, for which libc falls back.
-const UNKNOWN: u32 = 463;
+pub(crate) const UNKNOWN: u32 = 463;
 
 /// These seem absent, so that programs fall back to calls that a filter can see into.
 const ABSENT: [c_long; 10] = [
@@ -96,6 +96,10 @@ pub(crate) const SIGNALLING: [c_long; 5] =
     [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 
 pub(crate) fn build(abi: u8) -> Vec<sock_filter> {
+    bpf::assemble(&rules(abi), UNKNOWN)
+}
+
+pub(crate) fn rules(abi: u8) -> Vec<Rule> {
     let mut rules: Vec<Rule> = Vec::new();
     let mut add = |calls: &[c_long], tests: &[_]| {
         rules.extend(calls.iter().map(|call| (*call, tests.to_vec())))
@@ -147,5 +151,5 @@ pub(crate) fn build(abi: u8) -> Vec<sock_filter> {
     if abi < 3 {
         add(&[SYS_truncate], &[(Always, Notify)]);
     }
-    bpf::assemble(rules, UNKNOWN)
+    rules
 }

@@ -6,10 +6,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 
-use libc::sock_filter;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use crate::sandbox::Restrictions;
 use crate::{Plan, check};
 
 const STACK: usize = 64 << 10;
@@ -22,7 +23,7 @@ struct Launch<'a> {
     program: CString,
     arguments: Vec<*const c_char>,
     variables: Vec<*const c_char>,
-    restrictions: Option<(OwnedFd, Vec<sock_filter>)>,
+    restrictions: Option<Restrictions<'a>>,
     listener: Option<c_int>,
     failure: Option<(&'static str, Errno)>,
 }
@@ -31,7 +32,7 @@ struct Launch<'a> {
 /// ID and the filter's listener.
 pub(crate) fn launch(
     plan: &Plan,
-    restrictions: Option<(OwnedFd, Vec<sock_filter>)>,
+    restrictions: Option<Restrictions<'_>>,
 ) -> io::Result<(Pid, Option<OwnedFd>)> {
     let arguments = plan
         .arguments
@@ -121,11 +122,17 @@ impl Launch<'_> {
             let mut signals = MaybeUninit::uninit();
             libc::sigemptyset(signals.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, signals.as_ptr(), ptr::null_mut());
-            let Some((ruleset, filter)) = &mut self.restrictions else { return Ok(()) };
+            let Some(Restrictions { ruleset, filter }) = &self.restrictions else { return Ok(()) };
+            let none = CapabilitySet::empty();
+            thread::set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )?;
+            thread::set_no_new_privs(true)?;
             check(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
 
             let program =
-                libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+                libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
             let install = |flags: libc::c_ulong| {
                 check(libc::syscall(
                     libc::SYS_seccomp,

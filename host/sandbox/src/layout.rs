@@ -2,6 +2,7 @@
 
 mod git;
 mod granted;
+mod listings;
 mod settings;
 mod snapshot;
 mod toolchains;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use bghost_policy::{Grant, Request, Verdict};
 
+pub use self::listings::Listings;
 pub use self::snapshot::Snapshot;
 pub use self::toolchains::is_ambient;
 pub use self::watch::Watch;
@@ -31,6 +33,8 @@ pub struct Surroundings<'a> {
     pub packages: Option<&'a Path>,
     /// A private folder for what is worked out once.
     pub cache: Option<&'a Path>,
+    /// What the layouts before found.
+    pub listings: &'a Listings,
     /// Whether it gets a mount namespace.
     pub mounts: bool,
 }
@@ -53,7 +57,7 @@ pub struct Layout {
 impl Layout {
     /// Lays out a command's view. The error says which rule cannot be enforced.
     pub fn new(grant: &Grant, surroundings: Surroundings<'_>) -> Result<Self, String> {
-        let Surroundings { variables, scratch, packages, cache, mounts } = surroundings;
+        let Surroundings { variables, scratch, packages, cache, listings, mounts } = surroundings;
         let workspace = &grant.places().workspace;
         let mut layout = Self {
             files: Files::default(),
@@ -62,7 +66,9 @@ impl Layout {
             watch: Watch::default(),
             notices: Vec::new(),
         };
-        toolchains::add(&mut layout.files, &layout.variables, workspace);
+        listings.stored_in(cache, || {
+            toolchains::add(&mut layout.files, &layout.variables, workspace, listings)
+        });
         let granted = granted::Granted::new(grant)?;
         granted.add_roots(&mut layout, mounts);
 

@@ -1,41 +1,50 @@
 //! Runs native commands under Landlock and seccomp, with no root and no namespaces.
 //!
 //! ```text
-//! host ──fork, once──▶ spawner ──fork, for each command──▶ supervisor ──▶ command ──▶ …
-//!   ▲                                                          │
-//!   └─────────────── lifeline: orders, questions, the end ─────┘
+//! host ──fork, once──▶ spawner ──fork, when none is free──▶ supervisor ──▶ command ──▶ …
+//!   ▲                                                           │
+//!   └─────────────── lifeline: orders, questions, the end ──────┘
 //! ```
 //!
-//! The host turns a grant into a [`Plan`] and hands it to the [`Spawner`]. The supervisor confines
+//! The host turns a grant into a [`Plan`] and hands it to one of its [`Supervisors`]. That confines
 //! the command, brokers the calls that Landlock cannot express, and kills whatever is left when
 //! the command exits, when it is told to, or when the host dies.
 
 #![allow(unsafe_code, reason = "this crate is where the system calls are")]
 
 mod alarm;
+mod arguments;
 mod bpf;
 mod broker;
 mod filter;
+mod identity;
 mod launch;
 mod layout;
+mod lifeline;
 mod links;
+mod message;
 mod mounts;
 mod names;
 mod notify;
 mod plan;
 mod ruleset;
+mod sandbox;
 mod spawner;
 mod supervisor;
+mod supervisors;
 mod support;
 mod system;
 mod tree;
 
 pub use alarm::Alarm;
+pub use arguments::hide_arguments;
 pub use broker::listeners::on as listeners_on;
-pub use layout::{Layout, Snapshot, Surroundings, Watch, is_ambient};
-pub use links::real_path;
+pub use identity::Identity;
+pub use layout::{Layout, Listings, Snapshot, Surroundings, Watch, is_ambient};
+pub use lifeline::Lifeline;
+pub use links::{open_without_links, real_path};
 pub use plan::{Confinement, Exit, Files, Need, Order, Plan, Reply, Report};
-pub use spawner::{Lifeline, Spawner, Standby, hide_arguments};
+pub use supervisors::Supervisors;
 pub use support::{Level, Protection, Support};
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -1,17 +1,67 @@
 //! Where a path really leads. Most hold no symbolic link, which one system call shows, where libc
 //! would ask about each part.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
 use bghost_policy::normalize;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
+
+/// Opens an absolute path that has no `..`, and fails if any part of it is a link.
+pub fn open_without_links(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    match rustix::fs::openat2(
+        CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    ) {
+        // Older kernels and some containers lack the call.
+        Err(Errno::NOSYS | Errno::PERM) => open_stepwise(path, flags),
+        opened => opened,
+    }
+}
+
+fn open_stepwise(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let folder = path.parent().map(|parent| open_stepwise(parent, OFlags::PATH)).transpose()?;
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file =
+        rustix::fs::openat(folder.as_ref().map_or(CWD, AsFd::as_fd), name, flags, Mode::empty())?;
+    let is_link = FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_symlink();
+    if is_link { Err(Errno::LOOP) } else { Ok(file) }
+}
 
 /// Opens a handle on `path`, and fails if any part of it is a link.
 pub(crate) fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    open_without_links(path, OFlags::PATH)
+}
+
+/// A handle, with what it is a handle on.
+pub(crate) struct Held {
+    pub(crate) file: OwnedFd,
+    pub(crate) kind: FileType,
+    pub(crate) inode: (u64, u64),
+}
+
+impl Held {
+    pub(crate) fn exact(path: &Path) -> Option<Self> {
+        Self::new(open_exact(path).ok()?)
+    }
+
+    pub(crate) fn followed(path: &Path) -> Option<Self> {
+        Self::new(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+    }
+
+    fn new(file: OwnedFd) -> Option<Self> {
+        let stat = rustix::fs::fstat(&file).ok()?;
+        Some(Self { file, kind: FileType::from_raw_mode(stat.st_mode), inode: inode(stat) })
+    }
+}
+
+pub(crate) fn inode(file: Stat) -> (u64, u64) {
+    (file.st_dev, file.st_ino)
 }
 
 /// Whether `path` exists, if it is absolute and neither a link nor `..` lies on the way.

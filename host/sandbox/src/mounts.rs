@@ -2,16 +2,18 @@
 //! so each denied path is covered with a mount.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
-use std::{fs, io};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::process::{self, DumpableBehavior};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use crate::links::open_exact;
+use crate::links::{inode, open_exact};
 use crate::plan::within;
 use crate::{Files, check};
 
@@ -36,6 +38,48 @@ pub(crate) fn enter() -> io::Result<()> {
         mapped?;
     }
     Ok(mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+}
+
+/// A namespace with none of a command's mounts, of which each command gets a copy.
+pub(crate) struct Base {
+    namespace: File,
+    root: (u64, u64),
+}
+
+impl Base {
+    /// The namespace that this process is in.
+    pub(crate) fn here() -> io::Result<Self> {
+        Ok(Self {
+            namespace: File::open("/proc/self/ns/mnt")?,
+            root: inode(rustix::fs::stat("/")?),
+        })
+    }
+
+    pub(crate) fn come_back(&self) -> io::Result<()> {
+        move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
+        // That call also leaves a chroot.
+        let is_same = inode(rustix::fs::stat("/")?) == self.root;
+        if is_same { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    /// Moves this process from here into a copy.
+    pub(crate) fn branch(&self) -> io::Result<()> {
+        // SAFETY: it does not unshare the table of descriptors.
+        Ok(unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?)
+    }
+}
+
+/// Notices any change to the mounts of the namespace that it was made in.
+pub(crate) struct Table(File);
+
+impl Table {
+    pub(crate) fn here() -> io::Result<Self> {
+        File::open("/proc/self/mounts").map(Self)
+    }
+
+    pub(crate) fn is_unchanged(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0)
+    }
 }
 
 pub(crate) fn apply(files: &Files) -> io::Result<()> {

@@ -1,31 +1,31 @@
 //! Lists of the names of files or variables.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{fs, io};
 
 /// Names with spaces between them. A final `*` stands for any ending.
-#[derive(Clone, Copy)]
-pub(crate) struct Names(pub(crate) &'static str);
+pub(crate) struct Names(&'static str, OnceLock<Vec<&'static str>>);
 
 impl Names {
-    pub(crate) fn iter(self) -> impl Iterator<Item = &'static str> {
-        self.0.split_ascii_whitespace()
+    pub(crate) const fn new(text: &'static str) -> Self {
+        Self(text, OnceLock::new())
     }
 
-    pub(crate) fn contains(self, name: &str) -> bool {
-        self.iter().any(|entry| matches(entry, name))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static str> {
+        self.1.get_or_init(|| self.0.split_ascii_whitespace().collect()).iter().copied()
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.iter()
+            .any(|entry| entry.strip_suffix('*').map_or(entry == name, |it| name.starts_with(it)))
     }
 
     /// The entries of `folder` that have one of the names.
-    pub(crate) fn found_in(self, folder: &Path) -> Vec<PathBuf> {
-        let list: Vec<&str> = self.iter().collect();
-        let is_listed = |name: &str| list.iter().any(|entry| matches(entry, name));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    pub(crate) fn found_in(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let is_listed = |name: &str| self.contains(name);
+        let entries = fs::read_dir(folder)?.flatten();
         let listed = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_listed));
-        listed.map(|entry| entry.path()).collect()
+        Ok(listed.map(|entry| entry.path()).collect())
     }
-}
-
-fn matches(entry: &str, name: &str) -> bool {
-    entry.strip_suffix('*').map_or(entry == name, |start| name.starts_with(start))
 }

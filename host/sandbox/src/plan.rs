@@ -29,7 +29,7 @@ pub struct Plan {
 }
 
 /// How a command is confined.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     /// The version of Landlock to use. seccomp makes up for what an older one lacks.
     pub abi: u8,
@@ -65,7 +65,10 @@ pub(crate) fn within(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
 /// From the host to a supervisor. The end of the lifeline means `Kill`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// The plan is written. Start the command.
+    /// A command is about to come, and this supervisor was made before it. Check that all is still
+    /// up to date.
+    Check,
+    /// Start the command whose plan and streams come with this.
     Start,
     /// Send SIGTERM to every process, and wait for them all.
     Terminate,
@@ -78,12 +81,14 @@ pub enum Order {
 }
 
 /// From a supervisor to the host.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Report {
     /// The command runs.
     Started,
     /// This machine gives no mount namespace. Nothing has run.
     NoMounts,
+    /// The supervisor is out of date, and a new one is needed. Nothing has run.
+    Stale,
     /// The command could not be started.
     Failed(String),
     /// A call waits for an [`Order::Reply`] with this number.
@@ -97,7 +102,7 @@ pub enum Report {
 }
 
 /// What a command needs the gate's word for.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Need {
     /// A TCP connection to something other than its own listeners.
     Connect {

@@ -2,17 +2,18 @@
 
 use std::error::Error;
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
+    Scope, make_bitflags,
 };
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::FileType;
 
-use crate::links::open_exact;
-use crate::{Files, system};
+use crate::links::Held;
+use crate::system::{self, System};
+use crate::{Files, check};
 
 type Rights = BitFlags<AccessFs>;
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -23,25 +24,19 @@ const WRITE: Rights = make_bitflags!(AccessFs::{
     Execute | ReadFile | ReadDir | WriteFile | Truncate | RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym | Refer
 });
 const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
-const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
-fn followed(path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-}
 
 pub(crate) struct Rules {
-    ruleset: RulesetCreated,
+    ruleset: OwnedFd,
     abi: ABI,
 }
 
 impl Rules {
     /// The rules that every command has. They are most of the work, and need no plan.
-    pub(crate) fn common(abi: u8) -> Result<Self> {
-        Self::common_but(ABI::from(i32::from(abi)), &[])
+    pub(crate) fn common(abi: u8, system: &mut System) -> Result<Self> {
+        Self::common_but(ABI::from(i32::from(abi)), system, &[])
     }
 
-    fn common_but(abi: ABI, hidden: &[PathBuf]) -> Result<Self> {
+    fn common_but(abi: ABI, system: &mut System, hidden: &[PathBuf]) -> Result<Self> {
         // The crate's default is best effort, which can enforce nothing and still succeed.
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -53,21 +48,19 @@ impl Rules {
         if abi >= ABI::V6 {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
         }
-        // From here on it only means that a file gets those of a folder's rights that it can have.
-        let ruleset = ruleset.create()?.set_compatibility(CompatLevel::BestEffort);
-        let mut rules = Rules { ruleset, abi };
-        for path in system::paths() {
-            rules.add_around(&path, followed(&path), READ, hidden)?;
-        }
-        for device in DEVICES.iter().filter_map(|path| followed(path.as_ref()).ok()) {
-            rules.add(device, DEVICE)?;
-        }
+        let ruleset = Option::from(ruleset.create()?).ok_or("Landlock is not available")?;
+        let rules = Rules { ruleset, abi };
+        system.each(|path, held, is_device| match is_device {
+            true => rules.add(&held.file, held.kind, DEVICE),
+            false => rules.add_around(path, Some(held), READ, hidden),
+        })?;
         Ok(rules)
     }
 
     /// The ruleset for a command with these `files`.
     pub(crate) fn complete(
         mut self,
+        system: &mut System,
         files: &Files,
         mounts: bool,
         terminal: Option<BorrowedFd<'_>>,
@@ -79,43 +72,60 @@ impl Rules {
         };
         // A rule cannot be taken back.
         if hidden.iter().any(|path| system::meets(path)) {
-            self = Self::common_but(self.abi, &hidden)?;
+            self = Self::common_but(self.abi, system, &hidden)?;
         }
         for path in
             files.readable.iter().chain(files.writable.iter().filter(|_| !closed.is_empty()))
         {
-            self.add_around(path, open_exact(path), READ, &hidden)?;
+            self.add_around(path, Held::exact(path).as_ref(), READ, &hidden)?;
         }
         for path in &files.writable {
-            self.add_around(path, open_exact(path), WRITE, &closed)?;
+            self.add_around(path, Held::exact(path).as_ref(), WRITE, &closed)?;
         }
-        terminal.map(|terminal| self.add(terminal, DEVICE)).transpose()?;
+        terminal
+            .map(|terminal| self.add(terminal, FileType::CharacterDevice, DEVICE))
+            .transpose()?;
         // Python's locks live here. Where it is shared, its names at least stay unlisted.
         let shared_memory = Path::new("/dev/shm");
         let rights = if mounts { WRITE } else { WRITE & !AccessFs::ReadDir };
-        self.add_around(shared_memory, followed(shared_memory), rights, &closed)?;
-        Option::<OwnedFd>::from(self.ruleset).ok_or_else(|| "Landlock is not available".into())
+        self.add_around(shared_memory, Held::followed(shared_memory).as_ref(), rights, &closed)?;
+        Ok(self.ruleset)
     }
 
-    fn add(&mut self, file: impl AsFd, rights: Rights) -> Result<()> {
-        let kind = || rustix::fs::fstat(&file).map(|stat| FileType::from_raw_mode(stat.st_mode));
-        let is_device = rights == WRITE && kind()? == FileType::CharacterDevice;
-        let rights = if is_device { DEVICE } else { rights } & AccessFs::from_all(self.abi);
-        (&mut self.ruleset).add_rule(PathBeneath::new(file, rights))?;
+    /// Gives those of the `rights` that a file of this kind can have. The crate's call would ask the
+    /// kernel for the kind, for every rule of every command.
+    fn add(&self, file: impl AsFd, kind: FileType, rights: Rights) -> Result<()> {
+        #[repr(C, packed)]
+        struct PathBeneath(u64, RawFd);
+        const PATH_BENEATH: libc::c_int = 1;
+
+        let rights = match kind {
+            FileType::Directory => rights & AccessFs::from_all(self.abi),
+            FileType::CharacterDevice if rights == WRITE => DEVICE & AccessFs::from_file(self.abi),
+            _ => rights & AccessFs::from_file(self.abi),
+        };
+        if !rights.is_empty() {
+            let (ruleset, rule) =
+                (self.ruleset.as_raw_fd(), PathBeneath(rights.bits(), file.as_fd().as_raw_fd()));
+            // SAFETY: the structure is laid out as the kernel's for this kind of rule.
+            check(unsafe {
+                libc::syscall(libc::SYS_landlock_add_rule, ruleset, PATH_BENEATH, &rule, 0)
+            })?;
+        }
         Ok(())
     }
 
     /// Gives `rights` on all of `path` but the `holes`. A folder above a hole is not given them
     /// itself, as they would reach down into the hole: its other entries are, one by one.
     fn add_around(
-        &mut self,
+        &self,
         path: &Path,
-        opened: rustix::io::Result<OwnedFd>,
+        held: Option<&Held>,
         rights: Rights,
         holes: &[PathBuf],
     ) -> Result<()> {
         // What is missing or out of this user's reach needs no rule, and a link goes by its target.
-        let Ok(file) = opened else { return Ok(()) };
+        let Some(Held { file, kind, .. }) = held else { return Ok(()) };
         if crate::plan::within(path, holes) {
             return Ok(());
         }
@@ -124,12 +134,17 @@ impl Rules {
         let below: Vec<PathBuf> =
             holes.iter().filter(|hole| hole.starts_with(path)).cloned().collect();
         if below.is_empty() && !is_root {
-            return self.add(file, rights);
+            return self.add(file, *kind, rights);
         }
-        self.add(file, AccessFs::ReadDir.into())?;
+        self.add(file, *kind, AccessFs::ReadDir.into())?;
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             if !(is_root && ["dev", "proc", "sys"].iter().any(|name| entry.file_name() == *name)) {
-                self.add_around(&entry.path(), open_exact(&entry.path()), rights, &below)?;
+                self.add_around(
+                    &entry.path(),
+                    Held::exact(&entry.path()).as_ref(),
+                    rights,
+                    &below,
+                )?;
             }
         }
         Ok(())

@@ -6,32 +6,27 @@
 //! threads, no `std::env`, no standard streams, no tracing.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::fs::MemfdFlags;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
+use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
-use tokio::net::UnixDatagram;
 
-use crate::{Confinement, Order, Plan, Report, check, supervisor, tree};
+use crate::lifeline::{Host, Terms};
+use crate::message::{self, pair};
+use crate::{Lifeline, check, supervisor, tree};
 
-/// The lifeline, the plan, and the three standard streams.
-const PASSED: usize = 5;
-pub(crate) const MAX_MESSAGE: usize = 32 << 10;
+/// How long the spawner waits at its end for each supervisor that is leaving too.
+const LAST_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
-/// Starts commands. The process behind it is made on first use, and again if it dies.
+/// Makes supervisors. The process behind it is made on first use, and again if it dies.
 #[derive(Debug, Default)]
-pub struct Spawner(Mutex<Option<Running>>);
+pub(crate) struct Spawner(Mutex<Option<Running>>);
 
 #[derive(Debug)]
 struct Running {
@@ -40,34 +35,15 @@ struct Running {
 }
 
 impl Spawner {
-    /// Makes the process now, while this one is still small.
-    pub fn prepare(&self) -> io::Result<()> {
+    pub(crate) fn prepare(&self) -> io::Result<()> {
         self.with_socket(|_| Ok(()))
     }
 
-    /// Starts a supervisor for a command with the given standard input, output and error. It gets
-    /// ready while the caller works out the plan. `None` runs the command without a sandbox.
-    pub fn spawn(
-        &self,
-        confinement: Option<Confinement>,
-        streams: [BorrowedFd<'_>; 3],
-    ) -> io::Result<Standby> {
-        let request =
-            confinement.map_or([0; 3], |Confinement { abi, mounts }| [1, abi, mounts.into()]);
+    pub(crate) fn spawn(&self, terms: Terms) -> io::Result<Lifeline> {
         let (ours, theirs) = pair()?;
-        let file = File::from(rustix::fs::memfd_create("plan", MemfdFlags::CLOEXEC)?);
-
-        let passed = [theirs.as_fd(), file.as_fd(), streams[0], streams[1], streams[2]];
-        let send = |socket: &OwnedFd| {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(PASSED))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&passed));
-            Ok(net::sendmsg(socket, &[IoSlice::new(&request)], &mut control, SendFlags::NOSIGNAL)
-                .map(drop)?)
-        };
+        let send = |socket: &OwnedFd| message::send(socket, &terms, &[theirs.as_fd()]);
         self.with_socket(send).or_else(|_| self.with_socket(send))?;
-        rustix::io::ioctl_fionbio(&ours, true)?;
-        Ok(Standby { lifeline: Lifeline(UnixDatagram::from_std(ours.into())?), plan: file })
+        Lifeline::new(ours, terms)
     }
 
     fn with_socket(&self, act: impl Fn(&OwnedFd) -> io::Result<()>) -> io::Result<()> {
@@ -78,9 +54,7 @@ impl Spawner {
         };
         let result = act(&running.socket);
         // Only a spawner that has died is let go: dropping a live one would wait for its commands.
-        if !result.as_ref().is_err_and(|error| {
-            matches!(Errno::from_io_error(error), Some(Errno::PIPE | Errno::CONNRESET))
-        }) {
+        if !result.as_ref().is_err_and(message::is_closed) {
             *slot = Some(running);
         }
         result
@@ -102,10 +76,6 @@ impl Drop for Running {
         net::shutdown(&self.socket, net::Shutdown::Both).ok();
         while matches!(process::waitpid(Some(self.pid), WaitOptions::empty()), Err(Errno::INTR)) {}
     }
-}
-
-fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    Ok(net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
 }
 
 /// Runs `child` in a new process, which exits with 0 only if that succeeds.
@@ -154,120 +124,40 @@ fn serve(socket: OwnedFd) -> io::Result<()> {
             [PollFd::new(&socket, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
         if !ready[1].revents().is_empty() {
-            rustix::io::read(&children, &mut [0; 1024]).ok();
-            reap(&mut supervisors);
+            reap(&mut supervisors, &children);
         }
         if ready[0].revents().is_empty() {
             continue;
         }
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(PASSED))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut request = [0; 3];
-        // Each supervisor learns of the host's end through its own lifeline.
-        if net::recvmsg(
-            &socket,
-            &mut [IoSliceMut::new(&mut request)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )?
-        .bytes
-            == 0
-        {
-            return Ok(());
-        }
-        let Some(RecvAncillaryMessage::ScmRights(passed)) = control.drain().next() else {
-            continue;
-        };
-        let Ok(passed) = <[OwnedFd; PASSED]>::try_from(passed.collect::<Vec<_>>()) else {
-            continue;
-        };
-        let [confined, abi, mounts] = request;
-        let confinement = (confined != 0).then_some(Confinement { abi, mounts: mounts != 0 });
+        let Some((terms, mut passed)) = message::receive(&socket) else { break };
+        let Some(lifeline) = passed.pop() else { continue };
         let supervise = || {
             // SAFETY: this process exits without dropping `socket`. Held here, it would hide the
             // spawner's death from the host.
             unsafe { libc::close(socket.as_raw_fd()) };
-            supervisor::supervise(passed, confinement, &children)
+            supervisor::supervise(&Host(lifeline), terms, &children)
         };
         supervisors.extend(fork(supervise));
     }
+    // Each learns of the host's end through its own lifeline. A container's first process may
+    // never reap those that are left to it.
+    while !supervisors.is_empty()
+        && rustix::event::poll(&mut [PollFd::new(&children, PollFlags::IN)], Some(&LAST_WAIT))
+            == Ok(1)
+    {
+        reap(&mut supervisors, &children);
+    }
+    Ok(())
 }
 
 /// A supervisor that was killed has left its processes to the spawner, which kills them.
-fn reap(supervisors: &mut HashSet<Pid>) {
+fn reap(supervisors: &mut HashSet<Pid>, children: &OwnedFd) {
+    rustix::io::read(children, &mut [0; 1024]).ok();
     let mut orphans = false;
     while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
         orphans |= !supervisors.remove(&pid) || status.exit_status() != Some(0);
     }
     if orphans {
         tree::kill_children(|child| !supervisors.contains(&child));
-    }
-}
-
-/// A supervisor that waits for its plan. When this is dropped, it leaves and nothing has run.
-#[derive(Debug)]
-pub struct Standby {
-    lifeline: Lifeline,
-    plan: File,
-}
-
-impl Standby {
-    /// Has it start the command.
-    pub async fn start(mut self, plan: &Plan) -> io::Result<Lifeline> {
-        self.plan.write_all(&serde_json::to_vec(plan)?)?;
-        self.lifeline.send(&Order::Start).await;
-        Ok(self.lifeline)
-    }
-}
-
-/// The host's end of the line to one supervisor. When it is dropped, the command is killed.
-#[derive(Debug)]
-pub struct Lifeline(UnixDatagram);
-
-impl Lifeline {
-    /// The next report. `None` once the supervisor has gone.
-    pub async fn receive(&self) -> Option<Report> {
-        loop {
-            self.0.readable().await.ok()?;
-            let mut message = Vec::with_capacity(MAX_MESSAGE);
-            match self.0.try_recv_buf(&mut message) {
-                // The second comes once, ahead of the last reports, if an order was left unread.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionReset
-                    ) => {}
-                _ => return serde_json::from_slice(&message).ok(),
-            }
-        }
-    }
-
-    /// Gives an order. One that comes too late is of no consequence.
-    pub async fn send(&self, order: &Order) {
-        if let Ok(message) = serde_json::to_vec(order) {
-            self.0.send(&message).await.ok();
-        }
-    }
-}
-
-/// Wipes this process's arguments after the first two from what `ps` shows, so that a script is in
-/// no process's arguments, and `pgrep -f` in it does not find itself. Call it before any thread
-/// is started and after the last use of `std::env::args`.
-pub fn hide_arguments() {
-    unsafe extern "C" {
-        static program_invocation_name: *mut libc::c_char;
-    }
-    let lengths: Vec<usize> = std::env::args_os().map(|argument| argument.len() + 1).collect();
-    let (shown, hidden) = lengths.split_at(lengths.len().min(2));
-    // SAFETY: libc points this at the first argument, and the kernel lays all of them out one after
-    // another in writable memory. The check catches a loader that has arranged them otherwise.
-    unsafe {
-        let (start, total) = (program_invocation_name.cast::<u8>(), lengths.iter().sum::<usize>());
-        let expected: Vec<u8> = std::env::args_os()
-            .flat_map(|argument| argument.into_encoded_bytes().into_iter().chain([0]))
-            .collect();
-        if (0..total).all(|at| start.add(at).read() == expected[at]) {
-            start.add(shown.iter().sum()).write_bytes(0, hidden.iter().sum());
-        }
     }
 }

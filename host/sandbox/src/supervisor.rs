@@ -1,4 +1,5 @@
-//! A supervisor's life: confine one command, serve it, and leave nothing behind.
+//! A supervisor's life: confine a command, serve it, and leave nothing behind. Then it leaves, or
+//! gets ready for another.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Seek};
@@ -6,90 +7,72 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 use rustix::stdio;
-use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::broker::Broker;
-use crate::ruleset::Rules;
-use crate::spawner::MAX_MESSAGE;
-use crate::{Confinement, Exit, Order, Plan, Report, filter, launch, mounts, tree};
-
-/// The supervisor's end of the lifeline.
-pub(crate) struct Host(OwnedFd);
-
-impl Host {
-    pub(crate) fn report(&self, report: &Report) -> bool {
-        let message =
-            serde_json::to_vec(report).ok().filter(|message| message.len() <= MAX_MESSAGE);
-        message.is_some_and(|message| net::send(&self.0, &message, SendFlags::NOSIGNAL).is_ok())
-    }
-
-    fn order(&self) -> Order {
-        let mut message = [0; 256];
-        let received = net::recv(&self.0, &mut message, RecvFlags::empty());
-        received
-            .ok()
-            .and_then(|(length, _)| serde_json::from_slice(&message[..length]).ok())
-            .unwrap_or(Order::Kill)
-    }
-}
+use crate::lifeline::{Host, Terms};
+use crate::sandbox::Sandbox;
+use crate::{Exit, Order, Plan, Report, launch, tree};
 
 /// `children` is readable when a child has ended.
-pub(crate) fn supervise(
-    passed: [OwnedFd; 5],
-    confinement: Option<Confinement>,
-    children: &OwnedFd,
-) -> io::Result<()> {
-    let [lifeline, plan, streams @ ..] = passed;
-    let (host, mut plan) = (Host(lifeline), File::from(plan));
+pub(crate) fn supervise(host: &Host, terms: Terms, children: &OwnedFd) -> io::Result<()> {
+    process::set_child_subreaper(Some(process::getpid()))?;
     // The host is still working out the plan.
-    let sandbox = confinement.map(Sandbox::prepare).transpose();
-    let Order::Start = host.order() else { return Ok(()) };
-    let sandbox = match sandbox {
-        Ok(sandbox) => sandbox,
-        Err(report) => {
-            host.report(&report);
-            return Ok(());
+    let mut sandbox = terms.confinement.map(|it| Sandbox::new(it, terms.reusable)).transpose();
+    while let Some((order, passed)) = host.receive() {
+        let (last_word, is_spent) = match (order, <[OwnedFd; 4]>::try_from(passed), &mut sandbox) {
+            (Order::Check, _, Ok(Some(ready))) if !ready.is_current() => {
+                sandbox = Err(Report::Stale);
+                continue;
+            }
+            (Order::Start, Ok([plan, streams @ ..]), Ok(sandbox)) => {
+                run(plan.into(), sandbox.as_mut(), streams, host, children)?
+            }
+            (Order::Start, _, Err(report)) => (report.clone(), true),
+            (Order::Start, Err(_), _) => break,
+            // It was for the command before.
+            _ => continue,
+        };
+        host.report(&last_word);
+        match (&mut sandbox, last_word) {
+            (Ok(Some(used)), Report::Exited(_)) if terms.reusable => {
+                if is_spent || used.renew().is_err() {
+                    sandbox = Err(Report::Stale);
+                }
+            }
+            _ => break,
         }
-    };
-    plan.rewind()?;
-    let plan: Plan = serde_json::from_str(&io::read_to_string(plan)?)?;
-    if let Err(error) = DirBuilder::new().mode(0o700).create(&plan.scratch) {
-        host.report(&Report::Failed(format!("cannot make {}: {error}", plan.scratch.display())));
-        return Ok(());
     }
-    let last_word = match start(&plan, sandbox, streams, &host) {
-        Ok(supervisor) => {
-            host.report(&Report::Started);
-            Report::Exited(supervisor.run(children))
-        }
-        Err(error) => Report::Failed(error.to_string()),
-    };
-    remove_scratch(&plan.scratch);
-    host.report(&last_word);
     Ok(())
 }
 
-/// As much of a sandbox as is the same for every command.
-struct Sandbox {
-    mounts: bool,
-    rules: Rules,
-    filter: Vec<sock_filter>,
-}
-
-impl Sandbox {
-    fn prepare(Confinement { abi, mounts }: Confinement) -> Result<Self, Report> {
-        if mounts {
-            mounts::enter().map_err(|_| Report::NoMounts)?;
-        }
-        let rules = Rules::common(abi).map_err(|error| Report::Failed(error.to_string()))?;
-        Ok(Self { mounts, rules, filter: filter::build(abi) })
+/// Returns the last report, and whether this process must serve no other command.
+fn run(
+    mut plan: File,
+    sandbox: Option<&mut Sandbox>,
+    streams: [OwnedFd; 3],
+    host: &Host,
+    children: &OwnedFd,
+) -> io::Result<(Report, bool)> {
+    plan.rewind()?;
+    let plan: Plan = serde_json::from_str(&io::read_to_string(plan)?)?;
+    if let Err(error) = DirBuilder::new().mode(0o700).create(&plan.scratch) {
+        let problem = format!("cannot make {}: {error}", plan.scratch.display());
+        return Ok((Report::Failed(problem), true));
     }
+    let end = match start(&plan, sandbox, streams, host) {
+        Ok(mut supervisor) => {
+            host.report(&Report::Started);
+            let exit = supervisor.run(children);
+            (Report::Exited(exit), supervisor.broker.as_ref().is_some_and(Broker::has_listened))
+        }
+        Err(error) => (Report::Failed(error.to_string()), true),
+    };
+    remove_scratch(&plan.scratch);
+    Ok(end)
 }
 
 struct Supervisor<'a> {
@@ -107,30 +90,15 @@ struct Supervisor<'a> {
 
 fn start<'a>(
     plan: &'a Plan,
-    sandbox: Option<Sandbox>,
+    sandbox: Option<&mut Sandbox>,
     streams: [OwnedFd; 3],
     host: &'a Host,
 ) -> io::Result<Supervisor<'a>> {
-    process::set_child_subreaper(Some(process::getpid()))?;
     for (name, text) in &plan.scratch_files {
         fs::write(plan.scratch.join(name), text)?;
     }
-    let mut restrictions = None;
-    if let Some(Sandbox { mounts, rules, filter }) = sandbox {
-        if mounts {
-            mounts::apply(&plan.files)?;
-        }
-        // The broker acts for the command, so from here on this process may do no more than it.
-        let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )?;
-        rustix::thread::set_no_new_privs(true)?;
-        let terminal = Some(streams[1].as_fd()).filter(|output| rustix::termios::isatty(output));
-        let ruleset = rules.complete(&plan.files, mounts, terminal).map_err(io::Error::other)?;
-        restrictions = Some((ruleset, filter));
-    }
+    let terminal = Some(streams[1].as_fd()).filter(|output| rustix::termios::isatty(output));
+    let restrictions = sandbox.map(|it| it.complete(&plan.files, terminal)).transpose()?;
     process::chdir(&plan.cwd).map_err(|error| {
         io::Error::other(format!("cannot enter {}: {error}", plan.cwd.display()))
     })?;
@@ -167,7 +135,7 @@ pub(crate) fn silence_streams() -> io::Result<()> {
 }
 
 impl Supervisor<'_> {
-    fn run(mut self, children: &OwnedFd) -> Exit {
+    fn run(&mut self, children: &OwnedFd) -> Exit {
         // After SIGTERM every process gets its time, not only the first.
         while self.reap() && (self.status.is_none() || self.stopped) && self.serve(children) {}
         self.stopped |= self.status.is_none();
@@ -219,7 +187,7 @@ impl Supervisor<'_> {
     /// Waits for one thing to do, and does it. Returns false when everything is to be killed.
     fn serve(&mut self, children: &OwnedFd) -> bool {
         let mut ready =
-            vec![PollFd::new(&self.host.0, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+            vec![PollFd::new(self.host, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
         ready.extend(self.broker.iter().flat_map(Broker::interests));
         let retry = self
             .broker
@@ -234,9 +202,11 @@ impl Supervisor<'_> {
             rustix::io::read(children, &mut [0; 1024]).ok();
         }
         if let Some(broker) = &mut self.broker {
-            broker.advance(ready[2].contains(PollFlags::IN));
+            broker.advance(ready.get(2).copied().unwrap_or(PollFlags::empty()));
         }
-        match (!ready[0].is_empty()).then(|| self.host.order()) {
+        match (!ready[0].is_empty())
+            .then(|| self.host.receive().map_or(Order::Kill, |(order, _)| order))
+        {
             Some(Order::Kill) => {
                 self.reap();
                 return false;

@@ -1,6 +1,8 @@
 //! The lines are clean, and the same however the bytes arrive.
 #![no_main]
 
+#[path = "../../../host/runtime/src/monitor/clean.rs"]
+mod clean;
 #[path = "../../../host/runtime/src/monitor/lines.rs"]
 mod lines;
 

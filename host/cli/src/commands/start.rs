@@ -1,7 +1,6 @@
 //! Commands that start tasks, and the choice of where each runs.
 
-use std::collections::BTreeMap;
-use std::{env, path};
+use std::path;
 
 use bghost::{Monitor, PolicyFile, Record, Status, TaskSpec};
 use serde_json::{Value, json};
@@ -104,13 +103,6 @@ pub(super) async fn respawn(
     Ok(first_failure)
 }
 
-/// This process's variables, for a task in the session.
-pub(crate) fn variables() -> BTreeMap<String, String> {
-    env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect()
-}
-
 fn params(spec: &TaskSpec) -> Result<Value> {
     serde_json::to_value(spec)
         .map_err(|error| Failure::new(format!("cannot tell the session: {error}")))
@@ -124,7 +116,7 @@ async fn start(
     signals: &mut Signals,
 ) -> Result<u8> {
     let background = params["background"] == true;
-    let variables = Some(variables());
+    let variables = Some(bghost::own_variables().into_iter().collect());
     let console = (!background).then(foreground::terminals);
     let prompts = Some(!background && Terminal::is_available());
     params["caller"] = json!(CallerParams { variables, console, prompts });

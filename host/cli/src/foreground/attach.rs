@@ -61,7 +61,7 @@ async fn send_lines(client: &Client, id: &str, on_terminal: bool, keys: bool) {
             failure.report();
         }
     };
-    let (stdin, mut pending, mut sent_any) = (Stdin::new(), Vec::new(), false);
+    let (mut stdin, mut pending, mut sent_any) = (Stdin::new(), Vec::new(), false);
     loop {
         let bytes = stdin.read().await;
         if on_terminal && bytes.contains(&CTRL_B) {

@@ -93,7 +93,7 @@ async fn show_output(console: &Console) -> Result<()> {
 /// Input is left alone until the task reads, so that `while read …; do bghost run …` works.
 async fn feed_input(console: &Console) {
     console.input_wanted().await;
-    let stdin = Stdin::new();
+    let mut stdin = Stdin::new();
     loop {
         let bytes = stdin.read().await;
         if bytes.is_empty() || console.write_input(bytes).await.is_err() {

@@ -133,7 +133,7 @@ impl Companion<'_> {
 
     /// Passes on what is typed, an empty piece for its end, and acts on answers and Ctrl+B.
     async fn read_input(&self, typed: mpsc::Sender<Bytes>) {
-        let stdin = Stdin::new();
+        let mut stdin = Stdin::new();
         loop {
             let keys = stdin.read().await;
             let at_end = keys.is_empty();

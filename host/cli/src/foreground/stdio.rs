@@ -13,11 +13,11 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, ReadWriteFlags};
 use tokio::net::unix::pipe;
 
+use super::read_ahead::{BATCH, PIECE, ReadAhead};
 use crate::show;
 
 /// What a pipe that is ready always takes without waiting.
 const PIPE_BUF: usize = 4096;
-const READ_AHEAD: usize = 1 << 20;
 
 struct Channel {
     fd: BorrowedFd<'static>,
@@ -73,24 +73,36 @@ impl Channel {
     }
 }
 
-pub(super) struct Stdin(Channel);
+pub(super) struct Stdin {
+    channel: Channel,
+    is_pipe: bool,
+    ahead: ReadAhead,
+}
 
 impl Stdin {
     pub(super) fn new() -> Self {
         // In a larger pipe the writer goes on while a piece is worked on.
-        rustix::pipe::fcntl_setpipe_size(rustix::stdio::stdin(), READ_AHEAD).ok();
+        let is_pipe = rustix::pipe::fcntl_setpipe_size(rustix::stdio::stdin(), BATCH).is_ok();
         // Once glibc has freed a block this large, it stops shrinking the heap after every few pieces.
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(READ_AHEAD)));
-        Self(Channel::new(rustix::stdio::stdin(), PollFlags::IN))
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(4 * BATCH)));
+        let channel = Channel::new(rustix::stdio::stdin(), PollFlags::IN);
+        Self { channel, is_pipe, ahead: ReadAhead::default() }
     }
 
     /// The next bytes. Empty at the end, which an error is taken for.
-    pub(super) async fn read(&self) -> Bytes {
-        let mut bytes = Vec::with_capacity(64 << 10);
-        while self.0.ready().await.is_ok()
+    pub(super) async fn read(&mut self) -> Bytes {
+        if let Some(piece) = self.ahead.next().await {
+            return piece;
+        }
+        let mut bytes = Vec::with_capacity(PIECE);
+        while self.channel.ready().await.is_ok()
             && let Err(Errno::AGAIN | Errno::INTR) =
-                rustix::io::read(self.0.fd, rustix::buffer::spare_capacity(&mut bytes))
-        {}
+                rustix::io::read(self.channel.fd, rustix::buffer::spare_capacity(&mut bytes))
+        {
+        }
+        if self.is_pipe && bytes.len() == PIECE {
+            self.ahead.begin();
+        }
         bytes.into()
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, path, thread};
+use std::{env, path};
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -145,7 +145,8 @@ impl HostBuilder {
 
     /// Keeps memory ready for `tasks` instances, which makes each start several times faster, and
     /// lets no more than that many run at once. It is off by default, because setting it up costs
-    /// more than a few starts save. Where the address space is limited the host does without.
+    /// more than a few starts save. Where the address space is limited the host does without. With
+    /// a pool, a process that has supervised a command also stays for a second, for the next one.
     pub fn pool(mut self, tasks: usize) -> Self {
         self.pool = Some(tasks);
         self
@@ -185,11 +186,8 @@ impl HostBuilder {
         let overrides = self.overrides.map(|spec| Overrides::load(&spec, &workspace));
         let overrides = overrides.transpose()?.unwrap_or_default();
 
-        let natives = Natives::new(self.landlock_abi);
-        if self.pool.is_some() {
-            // Before the pool is mapped. If it fails now, the first command tries again and says why.
-            natives.spawner.prepare().ok();
-        }
+        // Before the pool is mapped.
+        let natives = Natives::new(self.landlock_abi, self.pool.is_some());
         let pool =
             self.pool.map(|tasks| tasks.min(room_in_maps()).min(room_in_descriptors()).max(1));
         let engines = Engines::new(pool);
@@ -197,7 +195,7 @@ impl HostBuilder {
             Some(pool) if engines.is_pooled() => pool,
             _ => UNPOOLED_CAPACITY.min(room_in_descriptors()),
         };
-        let mut table = Table::new(default_slots(), capacity);
+        let mut table = Table::new(capacity);
         self.slots.inspect(|slots| table.set_slots(*slots));
 
         let mut private = Vec::new();
@@ -235,10 +233,6 @@ impl HostBuilder {
             outputs,
         })))))
     }
-}
-
-fn default_slots() -> usize {
-    thread::available_parallelism().map_or(0, |cpus| cpus.get().saturating_sub(2)).clamp(4, 16)
 }
 
 /// Each task may hold an output file open. The rest is for what guests open, and for clients.

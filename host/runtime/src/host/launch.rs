@@ -99,9 +99,12 @@ impl Shared {
         if spec.unsandboxed {
             gate.permit(&Request::Unsandboxed).await?;
         } else if script.is_some() {
-            self.natives.abi()?;
-            // It gets ready while the plugin loads. If it fails, the command tries again and says why.
-            self.natives.spawner.prepare().ok();
+            let confinement = self.natives.confinement(self.natives.abi()?);
+            // A task in the background may wait long for its turn.
+            if !background {
+                let _inside = self.runtime.enter();
+                self.natives.supervisors.expect(confinement);
+            }
         }
         let typed_script = script.filter(|_| caller.is_user).map(str::to_owned);
         let job = match plugin.clone() {

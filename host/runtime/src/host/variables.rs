@@ -8,7 +8,8 @@ use crate::policy::{Effect, Kind, Policy, Request, Verdict};
 use crate::task::Variables;
 use crate::{Error, Result, TaskSpec, agent, net};
 
-pub(super) fn own_variables() -> Vec<(String, String)> {
+/// This process's variables, as far as they are text. They are the default for a [`crate::Caller`].
+pub fn own_variables() -> Vec<(String, String)> {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::lines::clean;
+use super::clean::clean;
 use super::outlet::Outlet;
 use super::pattern::Pattern;
 use super::{Monitor, Stage};

@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bghost_sandbox::open_without_links;
 use rustix::buffer::spare_capacity;
+use rustix::fs::OFlags;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -76,7 +77,11 @@ impl Followed {
             while let bytes = open.read().map_err(Error::io("read", &self.path))?
                 && !bytes.is_empty()
             {
+                let is_last = bytes.len() < CHUNK;
                 feed(task, bytes.into()).await?;
+                if is_last {
+                    break;
+                }
             }
         }
         Ok(())
@@ -97,19 +102,13 @@ impl Followed {
         }
         // A link may have come to lead elsewhere.
         gate.permit(&Request::Read(real.clone())).await?;
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = match rustix::fs::openat2(
-            CWD,
-            &real,
-            flags,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        ) {
-            Err(Errno::NOENT | Errno::LOOP) => return Ok(()),
-            opened => {
-                File::from(opened.map_err(io::Error::from).map_err(Error::io("open", &self.path))?)
-            }
-        };
+        let file =
+            match open_without_links(&real, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
+                Err(Errno::NOENT | Errno::LOOP) => return Ok(()),
+                opened => File::from(
+                    opened.map_err(io::Error::from).map_err(Error::io("open", &self.path))?,
+                ),
+            };
         let found = file.metadata().map_err(Error::io("read", &self.path))?;
         if !found.is_file() {
             return Err(Error::Invalid(format!(

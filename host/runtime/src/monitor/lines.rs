@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use anstream::adapter::strip_str;
 use memchr::{memchr, memrchr};
+
+use super::clean::clean;
 
 /// The rest of a longer line is only in the output file.
 const MAX_LINE: usize = 1 << 20;
@@ -67,40 +68,4 @@ impl Lines {
             self.partial.truncate(MAX_LINE);
         }
     }
-}
-
-/// Whether the bytes may hold a control character or a byte order mark. It never stops early, which
-/// lets it be vectorised.
-fn needs_cleaning(bytes: &[u8]) -> bool {
-    let is_suspect = |byte: u8| {
-        ((byte < b' ') & (byte != b'\n') & (byte != b'\t'))
-            | (byte == 0x7f)
-            | (byte == 0xc2)
-            | (byte == 0xef)
-    };
-    bytes.iter().fold(0, |found, byte| found | u8::from(is_suspect(*byte))) != 0
-}
-
-/// Whole lines as a terminal would leave them: valid, and without escapes or control characters.
-pub(super) fn clean(bytes: &[u8], keeps_returns: bool) -> Cow<'_, str> {
-    // The lossy conversion is many times slower even where it changes nothing.
-    let text = simdutf8::basic::from_utf8(bytes)
-        .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
-    if !needs_cleaning(bytes) {
-        return text;
-    }
-    let mut cleaned = String::with_capacity(text.len());
-    for line in text.lines() {
-        if needs_cleaning(line.as_bytes()) {
-            let mut plain: String = strip_str(line).collect();
-            plain.retain(|c| matches!(c, '\t' | '\r') || !(c.is_control() || c == '\u{feff}'));
-            let plain = plain.trim_end_matches('\r');
-            cleaned +=
-                if keeps_returns { plain } else { plain.rsplit('\r').next().unwrap_or(plain) };
-        } else {
-            cleaned += line;
-        }
-        cleaned.push('\n');
-    }
-    cleaned.into()
 }

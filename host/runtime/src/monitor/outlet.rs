@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Monitor;
-use super::lines::clean;
+use super::clean::clean;
 use crate::task::Task;
 use crate::text::cut;
 use crate::{Cause, Stream};

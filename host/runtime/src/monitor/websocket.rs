@@ -10,7 +10,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
-use super::lines::clean;
+use super::clean::clean;
 use super::source;
 use crate::net::{self, DialError, Origin, Tls};
 use crate::task::{Ending, Task};

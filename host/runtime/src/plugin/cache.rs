@@ -4,13 +4,13 @@
 //! file holds, `code/DIGEST-ENGINE` is mapped as it is, and the `.sum` beside it vouches for it.
 //! Nothing here can fail a run: an entry that is missing or suspect is made again.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
+use bghost_sandbox::Identity;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use wasmtime::component::Component;
@@ -26,35 +26,6 @@ const FOLDER: &str = "v1";
 /// Past these, what was used longest ago goes.
 const MAX_CODE_BYTES: u64 = 2 << 30;
 const MAX_FILES: usize = 2_000;
-
-/// Changes whenever a file's bytes do, with the exception that [`Self::is_settled`] covers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Identity {
-    device: u64,
-    inode: u64,
-    pub(super) size: u64,
-    /// Unlike the modification time, no program can set this back.
-    changed: (i64, i64),
-}
-
-impl Identity {
-    pub(super) fn of(file: &Metadata) -> Self {
-        Self {
-            device: file.dev(),
-            inode: file.ino(),
-            size: file.len(),
-            changed: (file.ctime(), file.ctime_nsec()),
-        }
-    }
-
-    /// Whether the file is old enough that a further write would give it another change time.
-    pub(super) fn is_settled(&self) -> bool {
-        let (seconds, nanos) = self.changed;
-        let granularity = Duration::from_millis(if nanos == 0 { 2_000 } else { 20 });
-        let changed = SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
-        changed.elapsed().is_ok_and(|age| age > granularity)
-    }
-}
 
 /// What the code file held when it was written, and its identity when that was last checked.
 #[derive(Serialize, Deserialize)]

@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 use wasmparser::{Element, ElementItems, ElementKind, Encoding, Parser, Payload};
 
 use super::PluginKind;
-use super::cache::Identity;
 use crate::policy::Manifest;
 use crate::policy::units::format_size;
 use crate::{Error, Result};
+use bghost_sandbox::Identity;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Summary {

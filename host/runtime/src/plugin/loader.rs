@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use bghost_sandbox::Identity;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::cache::{Cache, Identity};
+use super::cache::Cache;
 use super::inspect::{self, Summary};
 use super::{Compiling, OnCompile, Plugin, PluginKind, PluginStore, Source, builtin};
 use crate::policy::{Limit, Limits, Manifest, closest, is_name};

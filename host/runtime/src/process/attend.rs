@@ -1,7 +1,7 @@
 //! The host's side of one command, from its plan to its end.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use std::time::Duration;
 use std::{env, future};
 
 use bghost_sandbox::{
-    Confinement, Exit, Layout, Lifeline, Order, Plan, Report, Surroundings, Watch, is_ambient,
+    Confinement, Exit, Layout, Lifeline, Order, Plan, Report, Supervisors, Surroundings, Watch,
+    is_ambient,
 };
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -55,6 +56,9 @@ pub(super) fn attend(
             Ok(Some((lifeline, watch))) => {
                 process.0.update(|state| state.started = true);
                 let end = Box::pin(accompany(task, process, &lifeline, ours, abi.is_some())).await;
+                if end.is_ok() {
+                    task.host.natives.supervisors.release(lifeline);
+                }
                 for path in watch.finish() {
                     task.gate.refuse(&Request::Edit(path), &Why::Changed);
                 }
@@ -93,12 +97,11 @@ async fn launch(
     streams: [OwnedFd; 3],
 ) -> Result<Option<(Lifeline, Watch)>, String> {
     let natives = &task.host.natives;
+    let mut supervisor: fn(_, _) -> _ = Supervisors::take;
     loop {
-        let mounts = !natives.lacks_mounts.load(Ordering::Relaxed);
-        let confinement = abi.map(|abi| Confinement { abi, mounts });
+        let confinement = abi.map(|abi| natives.confinement(abi));
         let cannot_start = |error| format!("cannot start a command: {error}");
-        let standby = natives.spawner.spawn(confinement, streams.each_ref().map(AsFd::as_fd));
-        let standby = standby.map_err(cannot_start)?;
+        let lifeline = supervisor(&natives.supervisors, confinement).map_err(cannot_start)?;
         let (planned, script, terminal) = (task.clone(), command.script.clone(), command.terminal);
         let make = move || plan(&planned, script, terminal, confinement);
         // A glob means a walk, which must not hold up other tasks.
@@ -113,15 +116,15 @@ async fn launch(
             watch.finish();
             return Ok(None);
         }
-        let lifeline = standby.start(&plan).await.map_err(cannot_start)?;
-        let report = lifeline.receive().await;
-        if let Some(Report::Started) = report {
+        let report = lifeline.start(&plan, &streams).await;
+        if let Ok(Some(Report::Started)) = report {
             notices.into_iter().for_each(|notice| task.notice_once(notice));
             return Ok(Some((lifeline, watch)));
         }
         watch.finish();
-        match report {
-            Some(Report::NoMounts) if mounts => natives.lacks_mounts.store(true, Ordering::Relaxed),
+        match report.map_err(cannot_start)? {
+            Some(Report::NoMounts) => natives.lacks_mounts.store(true, Ordering::Relaxed),
+            Some(Report::Stale) => supervisor = Supervisors::fresh,
             Some(Report::Failed(problem)) => return Err(problem),
             _ => return Err("cannot start a command: no process could be made for it".to_owned()),
         }
@@ -176,6 +179,7 @@ fn plan(
                     scratch: &plan.scratch,
                     packages: packages.as_deref(),
                     cache,
+                    listings: &host.natives.listings,
                     mounts,
                 },
             )?;

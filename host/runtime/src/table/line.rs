@@ -1,14 +1,20 @@
 //! The waiting line: who may run now, given slots, locks and the host's capacity.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::LazyLock;
+use std::thread;
 
 use crate::TaskId;
+
+/// The slots when nobody says otherwise. Counting CPUs reads several files, which a run in the
+/// foreground is spared.
+static DEFAULT_SLOTS: LazyLock<usize> = LazyLock::new(|| {
+    thread::available_parallelism().map_or(0, |cpus| cpus.get().saturating_sub(2)).clamp(4, 16)
+});
 
 /// A task first waits for its lock, and then for a seat. Both go to whoever came first.
 #[derive(Debug, Default)]
 pub(super) struct Line {
-    /// The slots when nobody says otherwise.
-    default_slots: usize,
     /// The slots that the session was told to have.
     chosen_slots: Option<usize>,
     /// The tasks that the host has room for, with or without a slot.
@@ -58,8 +64,8 @@ enum Seat {
 }
 
 impl Line {
-    pub(super) fn new(default_slots: usize, capacity: usize) -> Self {
-        Self { default_slots, capacity, ..Self::default() }
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
     }
 
     pub(super) fn choose_slots(&mut self, slots: usize) {
@@ -72,7 +78,7 @@ impl Line {
             (Slots::Ceiling(most), Some(chosen)) => chosen.min(most),
             (_, Some(chosen)) => chosen,
             (Slots::Default(jobs) | Slots::Ceiling(jobs), None) => jobs,
-            (Slots::Unset, None) => self.default_slots,
+            (Slots::Unset, None) => *DEFAULT_SLOTS,
         }
     }
 

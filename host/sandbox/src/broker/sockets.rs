@@ -53,6 +53,7 @@ pub(super) struct Sockets {
     pub(super) queued: Vec<Queued>,
     /// The inodes of the TCP sockets that the command has listened on.
     pub(super) tcp_listeners: HashSet<u64>,
+    pub(super) has_listened: bool,
     pub(super) unix_listeners: HashSet<Name>,
 }
 

@@ -61,6 +61,7 @@ impl Broker<'_> {
     pub(super) fn listen_unix(&mut self, call: &Call, inode: u64) -> Result<()> {
         let copy = self.sockets.copies.get(&inode).ok_or(Errno::BADF)?;
         net::listen(copy, call.int(1))?;
+        self.sockets.has_listened = true;
         let address = SocketAddrUnix::try_from(net::getsockname(copy)?)?;
         let name = match (address.abstract_name(), address.path_bytes()) {
             (Some(name), _) => Some(Name::Abstract(name.to_vec())),

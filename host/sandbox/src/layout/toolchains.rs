@@ -1,11 +1,12 @@
 //! The toolchains in use, without their credentials, and the variables that locate them.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::Variables;
+use super::listings::{Listings, Sought};
 use crate::Files;
 use crate::links::existing;
 use crate::names::Names;
@@ -14,19 +15,21 @@ use crate::system::FOLDERS;
 
 /// What belongs to a toolchain beside its `bin`. The folder itself is not given, as it may be
 /// `~/.cargo`, with its credentials, or someone's project.
-const BESIDE_BIN: Names = Names(
+static BESIDE_BIN: Names = Names::new(
     "VERSION api bin completions compiler_compat conda-meta conf go.env include installs jmods lib lib64 \
     libexec pkg plugins pyenv.d pyvenv.cfg release shims ssl version versions x86_64-* aarch64-* share",
 );
+/// `~/.local/share` holds every program's data, keyrings included.
+static IN_LOCAL: Names = Names::new("bin lib include");
 
 /// The variables that a command gets without a rule.
-const AMBIENT: Names = Names(
+static AMBIENT: Names = Names::new(
     "PATH HOME USER LOGNAME SHELL LANG LANGUAGE LC_* TZ TERM COLORTERM NO_COLOR CI CC CXX \
     CARGO_HOME RUSTUP_TOOLCHAIN RUSTUP_AUTO_INSTALL RUST_BACKTRACE PYENV_ROOT PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX \
     PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR XDG_CONFIG_HOME",
 );
 /// More of those, whose paths are also made readable.
-const NAMING_FILES: Names = Names(
+static NAMING_FILES: Names = Names::new(
     "RUSTUP_HOME GOROOT JAVA_HOME LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE \
     GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT CARGO_HTTP_CAINFO",
 );
@@ -43,10 +46,11 @@ pub(super) fn location(variables: &Variables, name: &str, default: &str) -> Opti
         .filter(|path| path.is_absolute())
 }
 
-pub(super) fn add(files: &mut Files, variables: &Variables, workspace: &Path) {
+pub(super) fn add(files: &mut Files, variables: &Variables, workspace: &Path, listings: &Listings) {
     let mut tools = Toolchains {
         home: location(variables, "HOME", ""),
         workspace,
+        listings,
         prefixes: BTreeSet::new(),
         found: Vec::new(),
     };
@@ -68,6 +72,7 @@ pub(super) fn add(files: &mut Files, variables: &Variables, workspace: &Path) {
 struct Toolchains<'a> {
     home: Option<PathBuf>,
     workspace: &'a Path,
+    listings: &'a Listings,
     prefixes: BTreeSet<PathBuf>,
     found: Vec<PathBuf>,
 }
@@ -95,18 +100,8 @@ impl Toolchains<'_> {
             || folder.starts_with(self.workspace)
             || folder == Path::new("/usr/local/bin")
         {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let leaves = || {
-                    fs::read_link(entry.path()).is_ok_and(|target| {
-                        target.components().count() > 1
-                            && !within(&target, &FOLDERS)
-                            && !target.starts_with("../lib")
-                    })
-                };
-                if entry.file_type().is_ok_and(|kind| kind.is_symlink()) && leaves() {
-                    self.follow(&entry.path());
-                }
-            }
+            let links = self.listings.of(folder, Sought::Links, || links_out_of(folder));
+            links.iter().for_each(|link| self.follow(link));
         }
         if let Some(real) = real {
             self.add_prefix_of(&real);
@@ -145,13 +140,24 @@ impl Toolchains<'_> {
         if !self.prefixes.insert(prefix.to_owned()) {
             return false;
         }
-        // `~/.local/share` holds every program's data, keyrings included.
-        let list = if prefix.ends_with(".local") { Names("bin lib include") } else { BESIDE_BIN };
-        let parts = list.found_in(prefix);
+        let list = if prefix.ends_with(".local") { &IN_LOCAL } else { &BESIDE_BIN };
+        let parts = self.listings.of(prefix, Sought::Parts, || list.found_in(prefix));
         // Go's standard library is source.
         self.found
             .extend(parts.iter().any(|part| part.ends_with("go.env")).then(|| prefix.join("src")));
-        self.found.extend(parts);
+        self.found.extend_from_slice(&parts);
         true
     }
+}
+
+/// The links in `folder` that may lead to another toolchain.
+fn links_out_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let leaves = |target: PathBuf| {
+        target.components().count() > 1
+            && !within(&target, &FOLDERS)
+            && !target.starts_with("../lib")
+    };
+    let entries = fs::read_dir(folder)?.flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    Ok(links.map(|link| link.path()).filter(|link| fs::read_link(link).is_ok_and(leaves)).collect())
 }

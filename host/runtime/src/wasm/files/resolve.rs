@@ -4,9 +4,8 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 const MAX_LINKS: usize = 40;
@@ -166,13 +165,5 @@ fn pin(path: &Path, ending: Ending) -> io::Result<Place> {
 
 /// Opens the folder at an absolute path, and fails if any part of the path is a link.
 pub(super) fn open_folder(path: &Path) -> io::Result<Dir> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        // Older kernels and some containers lack the call.
-        Err(Errno::NOSYS | Errno::PERM) => {
-            let root = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
-            path.iter().skip(1).try_fold(root, |folder, name| folder.open_dir_nofollow(name))
-        }
-        opened => Ok(opened?.into()),
-    }
+    Ok(bghost_sandbox::open_without_links(path, OFlags::PATH | OFlags::DIRECTORY)?.into())
 }
