@@ -292,3 +292,22 @@ fn an_idle_session_makes_no_wake_ups() {
         (switches() == before).then_some(())
     });
 }
+
+#[test]
+fn tasks_past_the_first_pool_run_and_stop_like_the_others() {
+    let world = World::new();
+    let mut rpc = Rpc::connect(&world);
+    let mut start = |args: &[&str]| {
+        let spec = json!({"plugin": guest("worker"), "args": args, "background": true, "persistent": true});
+        let id = rpc.call("task/start", spec)["id"].as_str().unwrap().to_owned();
+        assert_eq!(rpc.pushed("queue/notification")["lines"], json!(["up"]));
+        id
+    };
+    let waiting: Vec<_> = (0..200).map(|_| start(&["emit", "up", "receive"])).collect();
+    let spinning = start(&["emit", "up", "spin"]);
+    assert_eq!(world.run(&format!("stop --json {spinning}")).json()["cause"], "stop");
+    for id in [&waiting[0], &waiting[199]] {
+        world.run(&format!("send {id} go")).ok();
+        assert_eq!(world.wait(id)["status"], "completed");
+    }
+}

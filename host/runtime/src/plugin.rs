@@ -84,8 +84,8 @@ pub(crate) struct Plugin {
     code_size: u64,
     imports: Vec<String>,
     exports: Vec<String>,
-    /// For the pooled engine, and for the plain one.
-    code: [OnceCell<Code>; 2],
+    /// For each tier.
+    code: [OnceCell<Code>; 3],
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use wasmtime::{Engine, Store};
 
 use self::bindings::bghost::plugin::types::Error as GuestError;
-pub(crate) use self::engine::{Compiled, Engines};
+pub(crate) use self::engine::{Compiled, Engines, Tier};
 use self::files::ModuleGuest;
 pub(crate) use self::filter::{Call, RunningFilter, Step};
 pub use self::guest::Guest;
@@ -59,6 +59,12 @@ pub(crate) async fn run(task: &Arc<Task>, code: Code) -> Ending {
             },
         };
     }
+    let plugin = task.plugin.as_ref().expect("the code is its plugin's");
+    // It outlives the store.
+    let (_place, code) = match task.host.plugins.find_place(plugin, code).await {
+        Ok(found) => found,
+        Err(error) => return Ending::failure(Cause::Error, error),
+    };
     let guest = std::pin::pin!(enter(task, &code));
     match task.host.plugins.engines.ticking(guest).await {
         Ok(ending) => ending,

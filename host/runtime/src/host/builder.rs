@@ -190,9 +190,9 @@ impl HostBuilder {
         let natives = Natives::new(self.landlock_abi, self.pool.is_some());
         let pool =
             self.pool.map(|tasks| tasks.min(room_in_maps()).min(room_in_descriptors()).max(1));
-        let engines = Engines::new(pool);
+        let engines = Engines::new(pool.unwrap_or(0), self.home.is_some());
         let capacity = match pool {
-            Some(pool) if engines.is_pooled() => pool,
+            Some(pool) if engines.first_pool().is_some() => pool,
             _ => UNPOOLED_CAPACITY.min(room_in_descriptors()),
         };
         let mut table = Table::new(capacity);

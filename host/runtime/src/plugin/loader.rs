@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use bghost_sandbox::Identity;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::cache::Cache;
 use super::inspect::{self, Summary};
 use super::{Compiling, OnCompile, Plugin, PluginKind, PluginStore, Source, builtin};
 use crate::policy::{Limit, Limits, Manifest, closest, is_name};
-use crate::wasm::{self, Code, Compiled, Engines, Entry, Interface, NativeRun};
+use crate::wasm::{self, Code, Compiled, Engines, Entry, Interface, NativeRun, Tier};
 use crate::{Error, Home, Result};
 
 /// The plugins that stay loaded while no task uses them.
@@ -58,7 +58,7 @@ impl Plugins {
             let code = OnceCell::from(Arc::new(Entry::Native(run)));
             let plugin = Plugin {
                 manifest: Some(manifest.into()),
-                code: [code.clone(), code],
+                code: [code.clone(), code.clone(), code],
                 ..Plugin::new(&name, Source::BuiltIn(name.clone()), Summary::of_native())?
             };
             self.native.insert(name, plugin.into());
@@ -188,10 +188,34 @@ impl Plugins {
     pub(crate) async fn code(&self, plugin: &Plugin, limits: &Limits) -> Result<Code> {
         let fits_pool = limits.get(Limit::TableElements) <= Limit::TableElements.default_value();
         // The pool has one place for each task, and a monitor may have many filters.
-        let pooled =
-            self.engines.pooled().filter(|_| fits_pool && plugin.kind != PluginKind::Filter);
+        let is_pooled =
+            self.engines.first_pool().is_some() && fits_pool && plugin.kind != PluginKind::Filter;
+        self.code_in(plugin, if is_pooled { Tier::FirstPool } else { Tier::Plain }).await
+    }
+
+    /// For a task that is about to run `code`: its place in the first pool, or else other code.
+    pub(crate) async fn find_place(
+        &self,
+        plugin: &Plugin,
+        code: Code,
+    ) -> Result<(Option<SemaphorePermit<'_>>, Code)> {
+        if !self.engines.first_pool().is_some_and(|pool| code.is_in(pool)) {
+            return Ok((None, code));
+        }
+        match self.engines.first_places.try_acquire() {
+            Ok(place) => Ok((Some(place), code)),
+            Err(_) => Ok((None, self.code_in(plugin, Tier::SecondPool).await?)),
+        }
+    }
+
+    async fn code_in(&self, plugin: &Plugin, tier: Tier) -> Result<Code> {
         let load = async || {
-            let in_pool = match pooled {
+            let pool = match tier {
+                Tier::FirstPool => self.engines.first_pool().cloned(),
+                Tier::SecondPool => self.engines.second_pool().await,
+                Tier::Plain => None,
+            };
+            let in_pool = match &pool {
                 Some(engine) => self.compile(plugin, engine).await.ok(),
                 None => None,
             };
@@ -202,10 +226,7 @@ impl Plugins {
             };
             wasm::link(&plugin.label, plugin.kind, compiled, &self.interfaces)
         };
-        plugin.code[usize::from(pooled.is_none())]
-            .get_or_try_init(|| Box::pin(load()))
-            .await
-            .cloned()
+        plugin.code[tier as usize].get_or_try_init(|| Box::pin(load())).await.cloned()
     }
 
     /// Puts the plugin's code in the cache, for another process to map.
@@ -213,7 +234,8 @@ impl Plugins {
         let engine = self.engines.plain()?;
         match &self.cache {
             Some(cache)
-                if !plugin.code[1].initialized() && !cache.has_code(engine, &plugin.digest) =>
+                if !plugin.code[Tier::Plain as usize].initialized()
+                    && !cache.has_code(engine, &plugin.digest) =>
             {
                 self.compile(plugin, engine).await.map(drop)
             }

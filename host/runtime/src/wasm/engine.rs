@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 use wasmtime::{
     CallHook, CallHookHandler, Config, Enabled, Engine, Module, PoolingAllocationConfig, Store,
@@ -24,6 +25,8 @@ use crate::{Error, Result};
 
 /// How long a guest may keep a thread.
 const TIME_SLICE: Duration = Duration::from_millis(2);
+/// Each place in a pool takes system calls to make and to undo, and most hosts never need more.
+const FIRST_PLACES: usize = 128;
 /// The tables that one pooled task may have. Toolchains make up to three.
 const POOLED_TABLES: u32 = 4;
 
@@ -49,15 +52,28 @@ impl Compiled {
     }
 }
 
-/// Both engines compile alike, so they share the cache.
+/// Where a task's instance lives.
+#[derive(Clone, Copy)]
+pub(crate) enum Tier {
+    FirstPool,
+    /// For the tasks that find the first one full.
+    SecondPool,
+    Plain,
+}
+
+/// The engines compile alike, so they share the cache.
 pub(crate) struct Engines {
     state: Arc<State>,
+    /// The free places in the first pool.
+    pub(crate) first_places: Semaphore,
+    second_places: usize,
     ticker: OnceLock<Thread>,
 }
 
 #[derive(Default)]
 struct State {
-    pooled: Option<Engine>,
+    first_pool: Option<Engine>,
+    second_pool: OnceLock<Option<Engine>>,
     plain: OnceLock<Engine>,
     /// The guests that are on a thread right now.
     running: AtomicUsize,
@@ -67,20 +83,26 @@ struct State {
 }
 
 impl Engines {
-    pub(crate) fn new(pool: Option<usize>) -> Self {
-        let pooled = pool.filter(|_| !address_space_is_limited()).and_then(|tasks| {
-            let engine = Engine::new(config().allocation_strategy(pool_for(tasks as u32)));
-            engine.inspect_err(|error| tracing::warn!(%error, "running without a pool")).ok()
-        });
-        Self { state: Arc::new(State { pooled, ..State::default() }), ticker: OnceLock::new() }
+    /// `places` may be 0. Only a host that `has_cache` splits them, since each pool loads its own code.
+    pub(crate) fn new(places: usize, has_cache: bool) -> Self {
+        let first = if has_cache { places.min(FIRST_PLACES) } else { places };
+        Self {
+            state: Arc::new(State { first_pool: pooled(first), ..State::default() }),
+            first_places: Semaphore::new(first),
+            second_places: places - first,
+            ticker: OnceLock::new(),
+        }
     }
 
-    pub(crate) fn is_pooled(&self) -> bool {
-        self.state.pooled.is_some()
+    pub(crate) fn first_pool(&self) -> Option<&Engine> {
+        self.state.first_pool.as_ref()
     }
 
-    pub(crate) fn pooled(&self) -> Option<&Engine> {
-        self.state.pooled.as_ref()
+    /// It is made on first use.
+    pub(crate) async fn second_pool(&self) -> Option<Engine> {
+        let (state, places) = (self.state.clone(), self.second_places);
+        let make = move || state.second_pool.get_or_init(|| pooled(places)).clone();
+        tokio::task::spawn_blocking(make).await.ok()?
     }
 
     pub(crate) fn plain(&self) -> Result<&Engine> {
@@ -144,7 +166,8 @@ impl Drop for Engines {
 impl State {
     fn tick(&self) {
         self.ticks.fetch_add(1, SeqCst);
-        self.pooled.iter().chain(self.plain.get()).for_each(Engine::increment_epoch);
+        let pools = self.first_pool.iter().chain(self.second_pool.get().into_iter().flatten());
+        pools.chain(self.plain.get()).for_each(Engine::increment_epoch);
     }
 }
 
@@ -230,6 +253,14 @@ fn config() -> Config {
             .memory_reservation_for_growth(32 << 20);
     }
     config
+}
+
+fn pooled(places: usize) -> Option<Engine> {
+    if places == 0 || address_space_is_limited() {
+        return None;
+    }
+    let engine = Engine::new(config().allocation_strategy(pool_for(places as u32)));
+    engine.inspect_err(|error| tracing::warn!(%error, "running without a pool")).ok()
 }
 
 /// Every task that fits the pool's shape is sure of a place, whatever the others take.

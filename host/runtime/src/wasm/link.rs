@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{ExternType, Module};
+use wasmtime::{Engine, ExternType, Module};
 use wasmtime_wasi::cli::{WasiCli, WasiCliView};
 use wasmtime_wasi::clocks::{WasiClocks, WasiClocksView};
 use wasmtime_wasi::p1::wasi_snapshot_preview1;
@@ -60,6 +60,19 @@ pub(crate) enum Entry {
     Filter(FilterPre<Guest>),
     Module(wasmtime::InstancePre<ModuleGuest>),
     Native(NativeRun),
+}
+
+impl Entry {
+    pub(crate) fn is_in(&self, engine: &Engine) -> bool {
+        let own = match self {
+            Self::Executor(pre) => pre.engine(),
+            Self::Command(pre) => pre.engine(),
+            Self::Filter(pre) => pre.engine(),
+            Self::Module(pre) => pre.module().engine(),
+            Self::Native(_) => return false,
+        };
+        Engine::same(own, engine)
+    }
 }
 
 pub(crate) fn link(
