@@ -24,6 +24,7 @@ export async function fetch(input, init) {
   let body = request.body ? new Uint8Array(await request.arrayBuffer()) : undefined;
 
   for (let hops = 0; ; hops++) {
+    url.hash = "";
     const answer = await exchange({ url, method, headers, body }, signal);
     const { status } = answer;
     const location = answer.headers.find(([name]) => name === "location")?.[1];
@@ -42,7 +43,10 @@ export async function fetch(input, init) {
       });
     }
     await answer.body.cancel();
-    const next = new URL(location, url);
+    const next = new URL(
+      location.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`),
+      url,
+    );
     if (redirect === "error" || hops === MAX_REDIRECTS || !isWeb(next)) {
       throw new TypeError(`NetworkError: the redirect to ${next} is not followed`);
     }

@@ -23,17 +23,12 @@ export async function exchange(asked, signal) {
   /** @type {(resource: any) => any} */
   const hold = (resource) => held[held.push(resource) - 1];
   try {
-    const request = hold(prepare(asked));
-    const body = request.body();
-    const future = handle(held.pop(), undefined);
-    held.push(future, body);
-    await upload(body, asked.body, signal);
-    try {
-      OutgoingBody.finish(held.pop(), undefined);
-    } catch (error) {
-      // The answer says why the server did not take it all.
-      payload(error);
-    }
+    const request = prepare(asked);
+    const body = asked.body?.length ? hold(request.body()) : undefined;
+    const future = handle(request, undefined);
+    // It is not waited for, as a server may answer before it has read all.
+    if (body) upload(held.pop(), asked.body, signal);
+    hold(future);
     await until(future, signal);
     const { tag, val } = future.get().val;
     if (tag === "err") throw { payload: val };
@@ -92,7 +87,7 @@ function prepare({ url, method, headers, body }) {
 }
 
 /**
- * Stops early if the other end does.
+ * If it fails, the answer says why.
  * @param {any} body
  * @param {Uint8Array | undefined} rest
  * @param {AbortSignal} signal
@@ -104,10 +99,11 @@ async function upload(body, rest, signal) {
       await until(writer, signal);
       rest = writer.offer(rest);
     }
-  } catch {
-    signal.throwIfAborted();
-  } finally {
     writer.close();
+    OutgoingBody.finish(body, undefined);
+  } catch {
+    writer.close();
+    if (rest?.length) drop(body);
   }
 }
 

@@ -26,7 +26,8 @@ pub(crate) fn one(bench: &Bench) {
     let bubblewrap =
         || time_command(&mut bench.command(repository("target/tools/bwrap/bin/bwrap"), &line));
     let library = || embedded(bench, |host| round_trip(host, TaskSpec::shell("true"), 300));
-    let times = in_turns(3, library, || median((0..300).map(|_| bubblewrap())));
+    let many_bubblewraps = || median((0..300).map(|_| bubblewrap()));
+    let times = in_turns(3, library, many_bubblewraps);
     compare("`bash -c true`, start to notification, Rust API", times, BUBBLEWRAP, "2× faster");
     let bare = median((0..300).map(|_| time_command(&mut bench.command("bash", "-c true"))));
     compare("The same", (times.0, bare), "no sandbox", "");
@@ -35,8 +36,8 @@ pub(crate) fn one(bench: &Bench) {
     compare("The same", (whole.0, sandbox_runtime(bench)), "sandbox-runtime", "");
 
     let (_, mut rpc) = bench.session();
-    let alone = over_socket(&mut rpc);
-    compare("`bash -c true` over the session's socket", (alone, times.1), BUBBLEWRAP, "2× faster");
+    let (alone, theirs) = in_turns(3, || over_socket(&mut rpc), many_bubblewraps);
+    compare("`bash -c true` over the session's socket", (alone, theirs), BUBBLEWRAP, "2× faster");
     let idle = json!({"plugin": guest("worker"), "args": ["receive"], "background": true, "persistent": true});
     (0..10_000).for_each(|_| _ = rpc.call("task/start", &idle));
     compare("Among 10,000 live tasks", (over_socket(&mut rpc), alone), "alone", "flat");

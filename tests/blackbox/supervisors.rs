@@ -74,6 +74,12 @@ fn an_idle_supervisor_leaves_and_one_that_is_killed_is_not_missed() {
 }
 
 #[test]
+fn a_command_may_use_every_cpu_that_bghost_may() {
+    let (world, line) = (World::new(), "grep Cpus_allowed_list /proc/self/status");
+    world.sh("", line).clean().prints(&world.script(line).ok().stdout);
+}
+
+#[test]
 fn a_toolchain_that_is_linked_in_later_is_found() {
     let path = format!("$ROOT/outside/bin:{}", std::env::var("PATH").unwrap());
     let world = World::new().with("PATH", &path);

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use libc::sock_filter;
+use rustix::process::{self, Pid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::mounts::{self, Base, Table};
@@ -14,6 +15,8 @@ use crate::{Confinement, Files, Report, filter};
 
 pub(crate) struct Sandbox {
     confinement: Confinement,
+    /// It kills what is left if this process is killed.
+    spawner: Option<Pid>,
     /// The host's mounts.
     table: Option<Table>,
     /// Set if there is a namespace, and further commands may come.
@@ -41,6 +44,7 @@ impl Sandbox {
         let failed = |error: io::Error| Report::Failed(error.to_string());
         let mut sandbox = Self {
             confinement,
+            spawner: process::getppid(),
             table,
             base,
             capabilities: thread::capabilities(None).map_err(|errno| failed(errno.into()))?,
@@ -52,16 +56,18 @@ impl Sandbox {
     }
 
     fn begin(&mut self) -> io::Result<()> {
-        self.base.as_ref().map(Base::branch).transpose()?;
+        // First, so that the handles that are kept belong to the namespace that lasts.
         let rules =
             Rules::common(self.confinement.abi, &mut self.system).map_err(io::Error::other)?;
         self.rules = Some(rules);
-        Ok(())
+        self.base.as_ref().map_or(Ok(()), Base::branch)
     }
 
     /// Whether a sandbox that was made now would be the same.
     pub(crate) fn is_current(&self) -> bool {
-        self.table.as_ref().is_some_and(Table::is_unchanged) && self.system.is_current()
+        process::getppid() == self.spawner
+            && self.table.as_ref().is_some_and(Table::is_unchanged)
+            && self.system.is_current()
     }
 
     pub(crate) fn complete(
@@ -86,7 +92,7 @@ impl Sandbox {
         match (&self.base, self.confinement.mounts) {
             (Some(base), _) => base.come_back()?,
             (None, true) => return Err(io::ErrorKind::Unsupported.into()),
-            (None, false) => rustix::process::chdir("/")?,
+            (None, false) => process::chdir("/")?,
         }
         self.begin()
     }

@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
+use rustix::thread;
 
 use crate::lifeline::{Host, Terms};
 use crate::message::{self, pair};
@@ -35,8 +36,9 @@ struct Running {
 }
 
 impl Spawner {
-    pub(crate) fn prepare(&self) -> io::Result<()> {
-        self.with_socket(|_| Ok(()))
+    /// Makes the process now. If that fails, the first command tries again and says why.
+    pub(crate) fn prepared() -> Self {
+        Self(Mutex::new(Running::start().ok()))
     }
 
     pub(crate) fn spawn(&self, terms: Terms) -> io::Result<Lifeline> {
@@ -50,7 +52,7 @@ impl Spawner {
         let mut slot = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let running = match slot.take() {
             Some(running) => running,
-            None => Running::start()?,
+            None => Running::start().inspect(|new| _ = move_to_another_cpu(new.pid))?,
         };
         let result = act(&running.socket);
         // Only a spawner that has died is let go: dropping a live one would wait for its commands.
@@ -69,6 +71,15 @@ impl Running {
         let pid = fork(|| serve(theirs))?;
         Ok(Self { socket, pid })
     }
+}
+
+/// The kernel often leaves a new process waiting behind its parent, while another CPU is idle.
+fn move_to_another_cpu(pid: Pid) -> rustix::io::Result<()> {
+    let all = thread::sched_getaffinity(None)?;
+    let mut others = all;
+    others.unset(thread::sched_getcpu());
+    thread::sched_setaffinity(Some(pid), &others)?;
+    thread::sched_setaffinity(Some(pid), &all)
 }
 
 impl Drop for Running {
@@ -94,7 +105,7 @@ fn fork(child: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
 /// Lets go of all that came from the host, and returns `socket` and a descriptor for SIGCHLD.
 fn detach(socket: OwnedFd) -> io::Result<(OwnedFd, OwnedFd)> {
     // Another name, so that `killall bghost` leaves these to clean up.
-    rustix::thread::set_name(c"bg-supervisor")?;
+    thread::set_name(c"bg-supervisor")?;
     process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let socket = rustix::io::fcntl_dupfd_cloexec(socket, 3)?;

@@ -30,11 +30,7 @@ impl Supervisors {
     /// For a host that runs many commands, `reuses` lets a supervisor serve one after another. The
     /// spawner is then made at once, while this process is still small.
     pub fn new(reuses: bool) -> Self {
-        let spawner = Spawner::default();
-        if reuses {
-            // If it fails now, the first command tries again and says why.
-            spawner.prepare().ok();
-        }
+        let spawner = if reuses { Spawner::prepared() } else { Spawner::default() };
         Self { ready: Arc::default(), spawner, reuses }
     }
 

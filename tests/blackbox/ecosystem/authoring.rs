@@ -118,6 +118,7 @@ fn the_javascript_sdk_and_its_example_work() {
     let rules = format!("--allow Net(127.0.0.1:{0}) --allow Net(localhost:{0})", site.port);
     let part = format!("project/build/js-sdk.wasm web http://127.0.0.1:{}", site.port);
     world.run(&format!("run --policy few.toml {rules} {part}")).ok().shows("met met");
+    assert!(site.requests.lock().iter().all(|head| !head.contains("chunked")));
 
     let release = br#"{"tag_name": "v1.2", "html_url": "https://example.com/v1.2"}"#;
     let server =

@@ -73,11 +73,13 @@ impl Followed {
     }
 
     async fn read_on(&mut self, task: &Task) -> Result<(), Ending> {
+        // An older file is read to its very end before a newer one.
+        let is_alone = self.files.len() == 1;
         for open in &mut self.files {
             while let bytes = open.read().map_err(Error::io("read", &self.path))?
                 && !bytes.is_empty()
             {
-                let is_last = bytes.len() < CHUNK;
+                let is_last = is_alone && bytes.len() < CHUNK;
                 feed(task, bytes.into()).await?;
                 if is_last {
                     break;

@@ -173,6 +173,7 @@ const parts = {
     expect(await fails(text("/drip", { signal: AbortSignal.timeout(50) })), "TimeoutError");
     const large = "x".repeat(3 << 20);
     expect((await text("/echo", { method: "PUT", body: large })) === `PUT - ${large}`, true);
+    expect(await text("/echo", { method: "DELETE" }), "DELETE - ");
     // The server answers neither until it has both.
     return Promise.all([text("/meet"), text("/meet")]);
   },
