@@ -20,25 +20,26 @@ use crate::measure::Bench;
 
 type Group = fn(&Bench);
 
+/// Short times come first, since deleting the later groups' files keeps the kernel busy.
 const GROUPS: &[(&str, Group)] = &[
     ("start", run::start),
-    ("io", run::io),
     ("task", tasks::one),
-    ("live", tasks::live),
     ("stop", tasks::stop),
-    ("queue", tasks::queue),
-    ("sh", commands::one),
-    ("queues", commands::queues),
-    ("tools", commands::tools),
-    ("tree", commands::stop),
-    ("monitor", monitors::throughput),
     ("latency", monitors::latency),
-    ("ws", network::websocket),
     ("schedule", tasks::schedule),
     ("http", network::http),
-    ("agents", network::agents),
-    ("ways", ways_in::commands),
     ("installed", ways_in::installed),
+    ("ways", ways_in::commands),
+    ("sh", commands::one),
+    ("queues", commands::queues),
+    ("tree", commands::stop),
+    ("monitor", monitors::throughput),
+    ("ws", network::websocket),
+    ("agents", network::agents),
+    ("live", tasks::live),
+    ("io", run::io),
+    ("tools", commands::tools),
+    ("queue", tasks::queue),
 ];
 
 fn main() {

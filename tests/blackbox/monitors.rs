@@ -270,6 +270,11 @@ fn a_monitor_moves_to_the_background_and_its_events_to_the_queue() {
 #[test]
 fn a_wrong_monitor_is_refused_before_it_exists() {
     let world = World::new();
+    world
+        .write("app.log", "")
+        .run("monitor --match ERROR app.log")
+        .exits(2)
+        .says("--file 'app.log'");
     for (flags, problem) in [
         ("--match a --match '(b' true", "--match `(b` is not a regular expression"),
         ("--until '[' true", "--until `[`"),

@@ -81,6 +81,16 @@ async def test_a_background_job_is_a_task_with_the_tools_result(server, code):
 
 
 @modern
+async def test_a_queued_task_keeps_the_time_of_its_creation(server):
+    task = [await create(server, GATED) for _ in range(17)][-1]
+    assert f"{task} job queued" in await server.ok("TaskList")
+    queued = await call(server, "tasks/get", task)
+    await anyio.sleep(0.02)
+    server.release()
+    assert (await end_of(server, task))["createdAt"] == queued["createdAt"]
+
+
+@modern
 async def test_cancel_and_task_stop_share_one_table(server):
     task = await create(server, GATED)
     await call(server, "tasks/cancel", task)

@@ -59,7 +59,13 @@ impl Files {
 }
 
 pub(crate) fn within(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
-    folders.iter().any(|folder| path.starts_with(folder))
+    // Most differ in their first letter, which is far quicker to see than to compare their parts.
+    let initial = |path: &Path| match path.as_os_str().as_encoded_bytes() {
+        [b'/', letter, ..] if letter.is_ascii_alphabetic() => Some(*letter),
+        _ => None,
+    };
+    let may_hold = |folder: &&Path| initial(path).zip(initial(folder)).is_none_or(|(a, b)| a == b);
+    folders.iter().map(AsRef::as_ref).filter(may_hold).any(|folder| path.starts_with(folder))
 }
 
 /// From the host to a supervisor. The end of the lifeline means `Kill`.

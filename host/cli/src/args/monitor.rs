@@ -1,8 +1,10 @@
 //! The options of `monitor`.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bghost::policy::shell_quote;
 use bghost::policy::units::parse_duration;
 use bghost::{Monitor, Stage, TaskSpec};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
@@ -10,7 +12,7 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 use super::StartArgs;
 use super::start::SHELL;
 use crate::context::Context;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
@@ -110,6 +112,12 @@ impl FromArgMatches for ChainArgs {
 
 impl MonitorArgs {
     pub(crate) fn into_spec(self, context: &Context) -> Result<TaskSpec> {
+        if let Some(name) = self.script.as_deref().filter(|script| is_plain_file(script.as_ref())) {
+            return Err(Failure::usage(format!(
+                "{name} is a file that cannot be run\n  fix: follow it with --file {}",
+                shell_quote(name)
+            )));
+        }
         let mut monitor = Monitor::default();
         monitor.input = self.script.as_deref() == Some("-");
         (monitor.file, monitor.ws, monitor.task) = (self.file, self.ws, self.task);
@@ -125,4 +133,10 @@ impl MonitorArgs {
         (spec.plugin, spec.args) = (command.next().unwrap_or_default(), command.collect());
         Ok(spec)
     }
+}
+
+/// A bare word may also be a program on the PATH, so only a name with an extension or a folder counts.
+fn is_plain_file(path: &Path) -> bool {
+    (path.extension().is_some() || path.components().count() > 1)
+        && path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 == 0)
 }

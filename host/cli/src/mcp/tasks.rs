@@ -40,8 +40,10 @@ pub(super) async fn get(host: &Host, id: &str) -> Result<DetailedTask, ErrorData
 
 fn describe(record: &Record) -> Task {
     let started = record.started_at.as_deref().and_then(|time| humantime::parse_rfc3339(time).ok());
-    let created = started.unwrap_or_else(SystemTime::now);
-    let updated = created + Duration::from_millis(record.duration_ms.unwrap_or(0));
+    let created = record.accepted_at.unwrap_or(SystemTime::UNIX_EPOCH);
+    // The time that it started has lost what is below a millisecond.
+    let updated = started.map_or(created, |started| started.max(created))
+        + Duration::from_millis(record.duration_ms.unwrap_or(0));
     let [created, updated] =
         [created, updated].map(|time| humantime::format_rfc3339_millis(time).to_string());
     Task::new(record.id.to_string(), TaskStatus::Working, created, updated)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,9 @@ pub struct Record {
     /// The file with its output. It is made on the first byte, so a task that ends without any
     /// has none.
     pub output_file: Option<PathBuf>,
+    /// When this host accepted it. It is not in the JSON, so a recovered task has none.
+    #[serde(skip)]
+    pub accepted_at: Option<SystemTime>,
     /// When it began to run, in RFC 3339.
     pub started_at: Option<String>,
     /// How long it has run.
@@ -197,6 +201,7 @@ impl Record {
             result: None,
             error: None,
             output_file: None,
+            accepted_at: Some(SystemTime::now()),
             started_at: None,
             duration_ms: None,
             next_fire: None,
