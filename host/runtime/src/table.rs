@@ -19,7 +19,7 @@ use self::retention::Retention;
 use crate::journal::{self, Entry, Journal};
 use crate::output::{Gap, Kept};
 use crate::policy::{Denial, Limit, Why};
-use crate::task::{Ending, Task, Variables};
+use crate::task::{Ending, Ids, Task, Variables};
 use crate::{Cause, Error, Kind, News, Progress, Record, Result, Status, TaskId, TaskSpec};
 
 /// The tasks that may be unfinished or unread at once.
@@ -33,6 +33,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Table {
     rows: BTreeMap<TaskId, Row>,
+    ids: Ids,
     arrivals: u64,
     live: usize,
     /// For each task, live or not, the tasks below it that are live.
@@ -110,6 +111,7 @@ impl Table {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
             rows: BTreeMap::new(),
+            ids: Ids::new(),
             arrivals: 0,
             live: 0,
             descendants: HashMap::new(),
@@ -122,8 +124,8 @@ impl Table {
         }
     }
 
-    pub(crate) fn fresh_id(&self) -> TaskId {
-        std::iter::repeat_with(TaskId::random)
+    pub(crate) fn fresh_id(&mut self) -> TaskId {
+        std::iter::repeat_with(|| self.ids.next())
             .find(|id| !self.rows.contains_key(id))
             .expect("endless")
     }

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 pub use self::context::TaskContext;
 pub(crate) use self::drive::{GRACE, Work, drive};
+pub(crate) use self::id::Ids;
 pub use self::id::TaskId;
 pub(crate) use self::record::Ending;
 pub use self::record::{Cause, Kind, Progress, Record, Status};

@@ -179,7 +179,7 @@ impl Shared {
         missed: u64,
     ) -> Result<Arc<Task>> {
         let (id, model) = {
-            let table = self.table();
+            let mut table = self.table();
             (table.fresh_id(), table.get(schedule.id)?)
         };
         let spec = TaskSpec { schedule: None, ..TaskSpec::clone(&schedule.spec) };
