@@ -24,13 +24,22 @@ pub fn open_without_links(path: &Path, flags: OFlags) -> rustix::io::Result<Owne
 }
 
 fn open_stepwise(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-    let folder = path.parent().map(|parent| open_stepwise(parent, OFlags::PATH)).transpose()?;
-    let name = path.file_name().unwrap_or(path.as_os_str());
-    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let file =
-        rustix::fs::openat(folder.as_ref().map_or(CWD, AsFd::as_fd), name, flags, Mode::empty())?;
-    let is_link = FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_symlink();
-    if is_link { Err(Errno::LOOP) } else { Ok(file) }
+    let (mut opened, mut names) = (None::<OwnedFd>, path.iter().peekable());
+    while let Some(name) = names.next() {
+        let flags = if names.peek().is_some() { OFlags::PATH } else { flags };
+        let folder = opened.as_ref().map_or(CWD, AsFd::as_fd);
+        let file = rustix::fs::openat(
+            folder,
+            name,
+            flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        if FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_symlink() {
+            return Err(Errno::LOOP);
+        }
+        opened = Some(file);
+    }
+    opened.ok_or(Errno::NOENT)
 }
 
 /// Opens a handle on `path`, and fails if any part of it is a link.
@@ -92,4 +101,19 @@ pub fn real_path(path: &Path) -> PathBuf {
         Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
     });
     normalize(resolved.as_deref().unwrap_or(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fallback_opens_a_plain_path_and_refuses_a_link_on_the_way() {
+        let open = |path: &str| open_stepwise(path.as_ref(), OFlags::RDONLY).map(drop);
+        assert_eq!(open("/"), Ok(()));
+        assert_eq!(open(&format!("/proc/{}/status", std::process::id())), Ok(()));
+        assert_eq!(open("/proc/self/status"), Err(Errno::LOOP));
+        assert_eq!(open("/proc/self"), Err(Errno::LOOP));
+        assert_eq!(open(&format!("/proc{}", "/absent".repeat(100_000))), Err(Errno::NOENT));
+    }
 }
